@@ -1,0 +1,139 @@
+//! Runs the real `whodid`.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+use crate::{
+    cluster::{ApiServer, Base},
+    process::{Process, Signal},
+    wait_for,
+};
+
+/// Builds whodid with a cargo profile, and gives its path.
+pub fn build(profile: &str) -> Result<PathBuf> {
+    let mut cargo = crate::cargo();
+    cargo.args(["build", "--locked", "--bins", "--message-format=json-render-diagnostics", "--profile", profile]);
+    // With the whole workspace, a debug build shares its dependencies with the tests.
+    cargo.args(if profile == "dev" { &["--workspace"][..] } else { &["--package", "whodid"] });
+    let output = cargo.stderr(std::process::Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "cannot build whodid");
+    let artifacts = json_lines(&String::from_utf8(output.stdout)?)?;
+    let path = artifacts
+        .iter()
+        .filter(|artifact| artifact["target"]["name"] == "whodid")
+        .find_map(|artifact| artifact["executable"].as_str());
+    Ok(path.context("cargo built no whodid")?.into())
+}
+
+static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+
+/// Makes [`binary`] a release build.
+pub fn use_release_build() -> Result<()> {
+    BINARY.set(Ok(build("release")?)).map_err(|_| anyhow!("whodid was built already"))
+}
+
+/// `WHODID_BIN`, or else a fresh debug build.
+pub fn binary() -> Result<PathBuf> {
+    let find = || {
+        env::var_os("WHODID_BIN")
+            .map_or_else(|| build("dev").map_err(|error| format!("{error:#}")), |path| Ok(path.into()))
+    };
+    BINARY.get_or_init(find).clone().map_err(|error| anyhow!(error))
+}
+
+/// whodid with `arguments` split at spaces, kept away from the user's own configuration.
+pub fn whodid(arguments: &str) -> Result<Command> {
+    let mut command = Command::new(binary()?);
+    command
+        .env_clear()
+        .env("PATH", env::var_os("PATH").unwrap_or_default())
+        .env("HOME", "/nonexistent")
+        .env("TZ", "UTC")
+        .args(arguments.split_whitespace());
+    Ok(command)
+}
+
+/// Each whole line as JSON.
+pub fn json_lines(text: &str) -> Result<Vec<Value>> {
+    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole.map(|line| serde_json::from_str(line).with_context(|| format!("not JSON: {line}"))).collect()
+}
+
+/// A running `whodid agent` or `whodid proxy`.
+pub struct Capture {
+    pub process: Process,
+    pub data_dir: PathBuf,
+    stdout: PathBuf,
+}
+
+impl Capture {
+    /// Does not wait for it to be ready.
+    pub fn spawn(base: &Base, command: &mut Command, data_dir: &Path) -> Result<Self> {
+        let stdout = base.fresh_path("records");
+        command.arg("--data-dir").arg(data_dir).stdout(File::create(&stdout)?);
+        Ok(Self {
+            process: Process::spawn(command, &base.fresh_path("whodid.log"))?,
+            data_dir: data_dir.into(),
+            stdout,
+        })
+    }
+
+    pub fn start(base: &Base, command: &mut Command, data_dir: &Path) -> Result<Self> {
+        let mut capture = Self::spawn(base, command, data_dir)?;
+        capture.process.wait_for_log("ready")?;
+        Ok(capture)
+    }
+
+    /// The agent on one server.
+    pub fn agent(base: &Base, server: &ApiServer, flags: &str) -> Result<Self> {
+        Self::start(
+            base,
+            &mut whodid(&format!("agent --pid {} {flags}", server.process.pid()))?,
+            &base.fresh_path("data"),
+        )
+    }
+
+    pub fn text(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(&self.stdout)?).into())
+    }
+
+    pub fn records(&self) -> Result<Vec<Value>> {
+        json_lines(&self.text()?)
+    }
+
+    pub fn wait_for(&self, what: &str, select: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for(what, || Ok(self.records()?.into_iter().find(&select))).with_context(|| self.process.log())
+    }
+
+    /// Waits for the record of one request.
+    pub fn record(&self, audit_id: &str) -> Result<Value> {
+        ensure!(!audit_id.is_empty(), "the response had no Audit-ID");
+        wait_for(&format!("the record of {audit_id}"), || {
+            let text = self.text()?;
+            let line = text.split_inclusive('\n').find(|line| line.contains(audit_id) && line.ends_with('\n'));
+            Ok(line.map(serde_json::from_str).transpose()?)
+        })
+    }
+
+    /// Sends SIGTERM, which must end it cleanly.
+    pub fn terminate(&mut self) -> Result<()> {
+        self.process.signal(Signal::TERM)?;
+        let status = self.process.wait()?;
+        ensure!(status.success(), "whodid ended with {status}: {}", self.process.log());
+        Ok(())
+    }
+
+    /// Ends it, and gives all its records.
+    pub fn stop(&mut self) -> Result<Vec<Value>> {
+        self.terminate()?;
+        self.records()
+    }
+}

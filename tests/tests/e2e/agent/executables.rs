@@ -1,0 +1,168 @@
+//! Reading executables, and refusing the wrong ones.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::Result;
+use lab::{
+    capture::{binary, whodid},
+    needs_root, packages,
+    process::{Process, output},
+};
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed, TestRunner},
+};
+use whodid::gobin::{GoBinary, Kind, Type};
+
+use crate::checks::refused;
+
+/// A stripped build of the fixture with Go 1.26.
+fn fixture(folder: &Path, mode: &str) -> Result<PathBuf> {
+    let (go, path) = (packages::package("go", "1.26.3")?.join("go/bin/go"), folder.join(mode));
+    let mut build = Command::new(go);
+    build
+        .env_clear()
+        .env("GOCACHE", packages::cache()?.join("go-build"))
+        .env("HOME", folder)
+        .env("CGO_ENABLED", "0")
+        .env("GOTOOLCHAIN", "local");
+    build
+        .args(["build", "-ldflags=-s -w", &format!("-buildmode={mode}"), "-o"])
+        .arg(&path)
+        .arg(lab::workspace().join("tests/fixtures/go/main.go"));
+    output(&mut build)?;
+    Ok(path)
+}
+
+/// The same figures that the fixture prints.
+fn read(file: &[u8]) -> Result<String> {
+    let binary = GoBinary::parse(file)?;
+    let (main, probed) = (binary.function("main.main")?, binary.function("main.probed")?);
+    anyhow::ensure!(probed.argument_bytes == 24 && file.get(probed.frame_push()? as usize) == Some(&0x55));
+    let field =
+        |package, ty, name| Type::named(&binary, package, ty)?.field(name).ok_or_else(|| anyhow::anyhow!("no {name}"));
+    let extra = field("main", "padded", "Extra")?;
+    anyhow::ensure!(extra.ty.is(Kind::Map) && extra.ty.map_group().and_then(Type::size) == Some(328));
+    field("internal/runtime/maps", "table", "groups")?;
+    let cancel = Type::pointer_to(&binary, "context", "cancelCtx")?;
+    let itab = Type::named(&binary, "context", "Context")?
+        .implementations()
+        .find(|(_, ty)| ty.address == cancel.address)
+        .map_or(0, |(itab, _)| itab);
+    let from_main = |address: u64| address.wrapping_sub(main.address).cast_signed();
+    Ok(format!(
+        "{} {} {} {}\n",
+        from_main(probed.address),
+        extra.offset,
+        field("net/http", "Request", "ctx")?.offset,
+        from_main(itab)
+    ))
+}
+
+#[test]
+fn go_1_26_is_read_as_its_compiler_laid_it_out() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for mode in ["exe", "pie"] {
+        let path = fixture(folder.path(), mode)?;
+        assert_eq!(read(&fs::read(&path)?)?, output(&mut Command::new(&path))?, "{mode}");
+    }
+    Ok(())
+}
+
+#[test]
+fn damage_is_an_error_and_never_a_panic() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = fs::read(fixture(folder.path(), "pie")?)?;
+    // The ELF headers, and every word that could be a pointer, a length or an offset elsewhere.
+    let place = prop_oneof![0..1024usize, 0..file.len() - 4096];
+    let damage = (place, 1..512usize, prop_oneof![Just(0xffu8), Just(0x7f), Just(0), any::<u8>()]);
+    let mut runner = TestRunner::new(Config {
+        cases: 48,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let errors = std::cell::Cell::new(0);
+    runner.run(&prop::collection::vec(damage, 1..4), |damage| {
+        let mut file = file.clone();
+        damage.into_iter().for_each(|(at, len, byte)| file[at..at + len].fill(byte));
+        errors.set(errors.get() + u32::from(read(&file).is_err()));
+        Ok(())
+    })?;
+    assert!(errors.get() > 0);
+    Ok(())
+}
+
+#[test]
+fn doctor_names_what_is_wrong_with_a_file() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let good = packages::server("kube-apiserver", "1.32.3")?;
+    let changed = |name: &str, change: &dyn Fn(&mut Vec<u8>)| -> Result<PathBuf> {
+        let mut file = fs::read(&good)?;
+        change(&mut file);
+        fs::write(folder.path().join(name), file)?;
+        Ok(folder.path().join(name))
+    };
+    let replace = |old: &'static str, new: &'static str| {
+        move |file: &mut Vec<u8>| {
+            for at in memchr::memmem::find_iter(file, old).collect::<Vec<_>>() {
+                file[at..at + new.len()].copy_from_slice(new.as_bytes());
+            }
+        }
+    };
+    for (path, cause) in [
+        (folder.path().join("absent"), "No such file"),
+        (lab::workspace().join("Cargo.toml"), "not a 64-bit ELF"),
+        ("/bin/sh".into(), "not a Go program"),
+        (packages::server("kube-controller-manager", "1.32.3")?, "not a Kubernetes API server"),
+        (packages::server("kube-apiserver", "1.25.3")?, "too old"),
+        (changed("short", &|file| file.truncate(50_000_000))?, "truncated"),
+        (changed("arm", &|file| file[18] = 183)?, "built for arm64"),
+        (changed("future", &replace("go1.23.", "go1.27."))?, "too new"),
+        (
+            changed("renamed", &replace("filters.tooManyRequests\0", "filters.tooManyRequestz"))?,
+            "tooManyRequests: it has no function",
+        ),
+        (changed("reshaped", &replace("\x0bwroteHeader", "\x0bwroteHeadex"))?, "wroteHeader: it has no field"),
+    ] {
+        let output = whodid("doctor --binary")?.arg(&path).output()?;
+        let report = String::from_utf8(output.stdout)?;
+        assert_eq!(output.status.code(), Some(1));
+        assert!(report.lines().any(|line| line.starts_with("FAIL") && line.contains(cause)), "{cause}: {report}");
+        if path.starts_with(folder.path()) {
+            _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_agent_refuses_what_it_cannot_trace() -> Result<()> {
+    needs_root!();
+    let folder = tempfile::tempdir()?;
+    let agent = |pid: u32| whodid(&format!("agent --no-store --pid {pid}"));
+    refused(&mut agent(0)?, 1, "no such process");
+    refused(&mut agent(u32::MAX)?, 1, "no such process");
+    refused(&mut agent(std::process::id())?, 1, "not a Go program");
+    let mut go = Process::spawn(
+        Command::new(fixture(folder.path(), "exe")?).arg("wait").stdout(Stdio::piped()),
+        &folder.path().join("log"),
+    )?;
+    std::io::Read::read_exact(&mut go.take_stdout().unwrap(), &mut [0])?;
+    refused(&mut agent(go.pid())?, 1, "not a Kubernetes API server");
+    refused(&mut whodid("agent --ring-buffer-size 1")?, 2, "64KiB");
+
+    let mut powerless = Command::new("setpriv");
+    powerless.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(binary()?).args([
+        "agent",
+        "--no-store",
+        "--pid",
+        &go.pid().to_string(),
+    ]);
+    refused(&mut powerless, 1, "missing CAP_SYS_ADMIN and CAP_SYS_PTRACE; run whodid as root");
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Assertions that several tests share.
+
+use std::process::Command;
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use lab::{
+    audit::text,
+    capture::Capture,
+    objects::SECRET_VALUE,
+    workload::{Caller, Sent},
+};
+use serde_json::Value;
+
+/// Runs a command that must exit with `code`, print nothing to stdout, and mention `cause`.
+#[track_caller]
+pub fn refused(command: &mut Command, code: i32, cause: &str) {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(code), "{command:?}: {stderr}");
+    assert!(stderr.contains(cause) && !stderr.contains("ready:"), "{command:?} should say `{cause}`: {stderr}");
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "");
+}
+
+#[track_caller]
+pub fn no_gaps(records: &[Value]) {
+    assert_eq!(records.iter().find(|record| record["kind"] == "gap"), None);
+}
+
+/// No output of the capture holds the lab's Secret value, or any of `secrets`.
+pub fn no_leaks<'a>(capture: &Capture, secrets: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let (output, encoded) = (capture.text()? + &capture.process.log(), BASE64_STANDARD.encode(SECRET_VALUE));
+    assert!(!output.contains(SECRET_VALUE) && !output.contains(&encoded), "an object's content leaked");
+    for secret in secrets {
+        assert!(!output.contains(secret), "{secret} leaked");
+    }
+    Ok(())
+}
+
+/// The record names the caller that the workload knows to have sent the request.
+#[track_caller]
+pub fn attributed(record: &Value, sent: &Sent, callers: &[Caller]) {
+    let caller = &callers[sent.caller];
+    let found = (text(&record["user"]["name"]), text(&record["impersonated"]["name"]), &record["status"]);
+    assert_eq!(found, (caller.user, caller.acts_as, &sent.status.into()), "{record}");
+    assert_eq!(
+        record["clientCert"]["sha256"].as_str(),
+        caller.credential.cert.as_ref().map(|cert| cert.sha256.as_str()),
+        "{record}"
+    );
+    assert_eq!(record["truncated"], Value::Null, "{record}");
+}
+
+/// Each effect as "op resource name".
+pub fn effects(record: &Value) -> Option<Vec<String>> {
+    let describe =
+        |effect: &Value| format!("{} {} {}", text(&effect["op"]), text(&effect["resource"]), text(&effect["name"]));
+    Some(record["effects"].as_array()?.iter().map(describe).collect())
+}

@@ -1,0 +1,4 @@
+//! End-to-end tests: the real binary against real control planes.
+
+mod agent;
+mod checks;

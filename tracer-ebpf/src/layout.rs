@@ -1,0 +1,127 @@
+//! Where things are in one running API server. `whodid` fills this in from the executable's own
+//! tables. Fields named `*_type` and `*_itab` are run-time addresses; the rest are field offsets.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! plain {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        $item
+    )*};
+}
+
+/// How many implementations of `context.Context` the probes can step through.
+pub const MAX_CONTEXT_LINKS: usize = 12;
+
+/// Attach cookies of the `respond` program: an index into [`Layout::writers`], or [`HIJACK`].
+pub mod cookie {
+    pub const HTTP1: u64 = 0;
+    pub const HTTP2: u64 = 1;
+    pub const HTTP2_BUNDLED: u64 = 2;
+    pub const HIJACK: u64 = 3;
+}
+
+plain! {
+    pub struct Layout {
+        /// Not zero: reads are reported too.
+        pub report_reads: u64,
+        pub string_type: u64,
+        pub context: Context,
+        pub request: Request,
+        pub info: RequestInfo,
+        pub user: User,
+        pub writers: [Writer; 3],
+        pub maps: Maps,
+        pub txn: Txn,
+        pub object: Object,
+    }
+
+    pub struct Context {
+        pub value_itab: u64,
+        pub cancel_itab: u64,
+        /// Every implementation that starts with its parent. Unused entries are zero.
+        pub link_itabs: [u64; MAX_CONTEXT_LINKS],
+        pub received_key_type: u64,
+        /// The key type under which both the user and the namespace (a string) are stored.
+        pub user_key_type: u64,
+    }
+
+    /// `net/http.Request`, and the way from it to the client's certificate.
+    pub struct Request {
+        pub method: u64,
+        pub uri: u64,
+        pub header: u64,
+        pub remote_addr: u64,
+        pub ctx: u64,
+        pub tls: u64,
+        pub tls_peer_certificates: u64,
+        pub certificate_raw: u64,
+    }
+
+    /// `k8s.io/apiserver/pkg/endpoints/request.RequestInfo`.
+    pub struct RequestInfo {
+        pub pointer_type: u64,
+        pub path: u64,
+        pub verb: u64,
+        pub group: u64,
+        pub version: u64,
+        pub namespace: u64,
+        pub resource: u64,
+        pub subresource: u64,
+        pub name: u64,
+    }
+
+    /// `k8s.io/apiserver/pkg/authentication/user.DefaultInfo`.
+    pub struct User {
+        pub pointer_type: u64,
+        pub name: u64,
+        pub uid: u64,
+        pub groups: u64,
+        pub extra: u64,
+    }
+
+    /// The response state of one HTTP server implementation.
+    pub struct Writer {
+        pub request: u64,
+        pub wrote_header: u64,
+        pub header: u64,
+    }
+
+    /// Go's map header: Swiss tables from Go 1.24, buckets before.
+    pub struct Maps {
+        pub swiss: u64,
+        pub count: u64,
+        /// `dirPtr`, or `buckets`.
+        pub data: u64,
+        /// `dirLen`, or `B`.
+        pub size: u64,
+        pub old_buckets: u64,
+        /// A Swiss table's `groups`: a pointer, then the number of groups less one.
+        pub table_groups: u64,
+    }
+
+    /// etcd's `TxnRequest` and `TxnResponse`.
+    pub struct Txn {
+        pub compare: u64,
+        pub success: u64,
+        pub compare_key: u64,
+        pub compare_target: u64,
+        pub mod_revision_itab: u64,
+        pub op_request: u64,
+        pub put_itab: u64,
+        pub delete_itab: u64,
+        pub response_header: u64,
+        pub response_succeeded: u64,
+        pub header_revision: u64,
+    }
+
+    /// Decoded API objects. The `OBJECT_TYPES` map gives each typed object's `ObjectMeta` offset.
+    pub struct Object {
+        pub name: u64,
+        pub generate_name: u64,
+        pub unstructured_itab: u64,
+        pub unstructured_content: u64,
+        pub any_map_type: u64,
+    }
+}

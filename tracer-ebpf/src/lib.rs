@@ -1,0 +1,23 @@
+//! What the probes and `whodid` must agree on: the layout going in, and the events coming out.
+#![no_std]
+
+pub mod event;
+pub mod layout;
+
+/// Entries of the `CONTROL` map.
+pub mod control {
+    /// Monotonic nanoseconds. Zero keeps every probe idle. Request state older than this is ignored.
+    pub const TRUST_FROM: u32 = 0;
+    /// How many events the probes failed to deliver.
+    pub const LOSSES: u32 = 1;
+    /// How many of those were responses, each the last event of one request.
+    pub const LOST_REQUESTS: u32 = 2;
+    pub const ENTRIES: u32 = 3;
+}
+
+/// A transaction repeats its caller if the last mention is older than this. User space therefore
+/// may forget any request that has been silent for longer.
+pub const REANNOUNCE_NANOS: u64 = 1_000_000_000;
+
+/// Capacity of the `OBJECT_TYPES` map.
+pub const MAX_OBJECT_TYPES: u32 = 4096;

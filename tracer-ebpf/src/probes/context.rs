@@ -1,0 +1,122 @@
+//! Walking a `context.Context` to the request that it descends from.
+//!
+//! The HTTP server gives each request a `cancelCtx` of its own: the root. The handler chain
+//! (k8s.io/apiserver/pkg/server/config.go) adds the time of receipt before it adds any
+//! `cancelCtx`, so the root is the first one above that value. It is found by shape, not by
+//! looking addresses up, so a stale address cannot match.
+
+use crate::{
+    LAYOUT,
+    go::{self, Iface},
+    layout, scratch,
+};
+
+const MAX_LINKS: u32 = 128;
+/// Links that an embedding program may add between the root and the API handler.
+const MAX_OUTER_LINKS: u32 = 8;
+
+#[repr(C)]
+pub struct Chain {
+    next: Iface,
+    received: u64,
+    /// Zero if the context belongs to no request.
+    pub root: u64,
+    pub info: u64,
+    pub identities: u64,
+    /// The outermost and the innermost identity. Zero for one of a type that cannot be read.
+    pub authenticated: u64,
+    pub effective: u64,
+}
+
+#[inline(always)]
+pub fn of_request(request: u64) -> Option<Iface> {
+    go::iface(request.wrapping_add(layout!(request.ctx)))
+}
+
+/// The root of a request as the HTTP server made it, or zero if it has none.
+#[inline(always)]
+pub fn root_of_request(request: u64) -> Option<u64> {
+    let mut link = of_request(request)?;
+    for _ in 0..MAX_OUTER_LINKS {
+        if link.itab == layout!(context.cancel_itab) {
+            return Some(link.data);
+        }
+        if link.itab != layout!(context.value_itab) {
+            break;
+        }
+        link = go::iface(link.data)?;
+    }
+    Some(0)
+}
+
+const FAILED: u32 = 0;
+const DONE: u32 = 1;
+const MORE: u32 = 2;
+
+#[inline(always)]
+fn step(chain: &mut Chain) -> Option<u32> {
+    let link = chain.next;
+    if link.itab == layout!(context.value_itab) {
+        let [itab, data, key_type, _, value_type, value]: [u64; 6] = go::read(link.data)?;
+        chain.next = Iface { itab, data };
+        if key_type == layout!(context.received_key_type) {
+            chain.received = 1;
+        } else if value_type == layout!(info.pointer_type) {
+            // Handlers add altered copies further in. The outermost is the request's own.
+            chain.info = value;
+        } else if key_type == layout!(context.user_key_type) && value_type != layout!(string_type) {
+            chain.authenticated = if value_type == layout!(user.pointer_type) { value } else { 0 };
+            if chain.identities == 0 {
+                chain.effective = chain.authenticated;
+            }
+            chain.identities += 1;
+        }
+        return Some(MORE);
+    }
+    if chain.received != 0 && link.itab == layout!(context.cancel_itab) {
+        chain.root = link.data;
+        return Some(DONE);
+    }
+    if link.itab != 0 && LAYOUT.context.link_itabs.iter().any(|itab| link.itab == go::volatile(itab)) {
+        chain.next = go::iface(link.data)?;
+        return Some(MORE);
+    }
+    Some(DONE)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn walk_link(slot: u32) -> u32 {
+    scratch::of(slot).and_then(|scratch| step(&mut scratch.chain)).unwrap_or(FAILED)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn walk_chain(slot: u32, itab: u64, data: u64) -> u32 {
+    let Some(scratch) = scratch::of(slot) else { return FAILED };
+    let next = Iface { itab, data };
+    scratch.chain = Chain { next, received: 0, root: 0, info: 0, identities: 0, authenticated: 0, effective: 0 };
+    for _ in 0..MAX_LINKS {
+        match walk_link(slot) {
+            MORE => {}
+            end => return end,
+        }
+    }
+    FAILED
+}
+
+#[inline(always)]
+pub fn walk(slot: u32, context: Iface) -> Option<&'static Chain> {
+    if walk_chain(slot, context.itab, context.data) != DONE {
+        return None;
+    }
+    Some(&scratch::of(slot)?.chain)
+}
+
+impl Chain {
+    /// See `Header::depth`.
+    #[inline(always)]
+    pub fn depth(&self) -> u32 {
+        1 + self.identities.min(2) as u32
+    }
+}

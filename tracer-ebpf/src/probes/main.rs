@@ -1,0 +1,140 @@
+//! The probes. They only read, and each holds three rules:
+//!
+//! - No per-CPU memory. A uprobe can be preempted, so working memory is a [`scratch`] slot that
+//!   the probe owns until it returns.
+//! - A tail call in every program; see [`enter`].
+//! - No helper newer than Linux 5.15.
+//!
+//! Functions marked `no_mangle` are global BPF functions, which the verifier checks once each
+//! and not once a call. They may take and return integers only.
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "core has no atomic exchange for the BPF target")]
+#![expect(unsafe_code, reason = "BPF helpers and map memory are reached through raw pointers")]
+
+mod caller;
+mod context;
+mod go;
+mod gomap;
+mod response;
+mod scratch;
+mod state;
+mod storage;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::bpf_get_attach_cookie,
+    macros::{map, uprobe},
+    maps::ProgramArray,
+    programs::ProbeContext,
+};
+use whodid_ebpf::{event::flag, layout::Layout};
+
+use crate::go::{Iface, Registers};
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// Replaced by the loader, and read-only from then on.
+#[unsafe(no_mangle)]
+// SAFETY: `Layout` holds only integers.
+static LAYOUT: Layout = unsafe { core::mem::zeroed() };
+
+/// One value of [`LAYOUT`].
+macro_rules! layout {
+    ($($field:tt)+) => {
+        $crate::go::volatile(&$crate::LAYOUT.$($field)+)
+    };
+}
+pub(crate) use layout;
+
+/// Always empty.
+#[map]
+static NOWHERE: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// Starts every program, and gives `None` while the probes are idle.
+///
+/// From Linux 6.13 a program may get a per-CPU private stack, which two preempted uprobes would
+/// share. The verifier gives none to a program that holds a tail call (`check_max_stack_depth` in
+/// kernel/bpf/verifier.c), so each holds one. It goes nowhere and falls through.
+#[inline(always)]
+fn enter(ctx: &ProbeContext) -> Option<Registers> {
+    // SAFETY: the map is empty, so the call always returns.
+    unsafe { NOWHERE.tail_call(ctx, 0) };
+    state::armed().then(|| Registers::of(ctx))
+}
+
+#[inline(always)]
+fn cookie(ctx: &ProbeContext) -> u64 {
+    // SAFETY: `ctx` is this program's own context.
+    unsafe { bpf_get_attach_cookie(ctx.as_ptr()) }
+}
+
+macro_rules! programs {
+    ($($(#[$doc:meta])* fn $name:ident($ctx:ident, $regs:ident) $body:block)*) => {$(
+        $(#[$doc])*
+        #[uprobe]
+        fn $name($ctx: ProbeContext) -> u32 {
+            if let Some($regs) = enter(&$ctx) {
+                $body
+            }
+            0
+        }
+    )*};
+}
+
+programs! {
+    /// `(*APIServerHandler).ServeHTTP(w, req)`
+    fn begin(ctx, regs) {
+        state::begin(regs.arg(3));
+    }
+
+    /// `GetAuthorizerAttributes(ctx)`
+    fn authorize(ctx, regs) {
+        caller::observe(Iface { itab: regs.arg(0), data: regs.arg(1) }, true);
+    }
+
+    /// The functions that answer with an error, maybe before authorization. The cookie says which
+    /// argument is the request.
+    fn fail(ctx, regs) {
+        if let Some(context) = context::of_request(regs.pick(cookie(&ctx))) {
+            caller::observe(context, false);
+        }
+    }
+
+    /// `(*UpgradeAwareHandler).ServeHTTP(w, req)`
+    fn forward(ctx, regs) {
+        caller::mark(regs.arg(3), flag::FORWARDED);
+    }
+
+    /// `LogRequestObject(ctx, obj, …)`
+    fn decoded(ctx, regs) {
+        caller::name_object(
+            Iface { itab: regs.arg(0), data: regs.arg(1) },
+            Iface { itab: regs.arg(2), data: regs.arg(3) },
+        );
+    }
+
+    /// `(*retryKVClient).Txn(ctx, request, …)`
+    fn txn_start(ctx, regs) {
+        storage::start(Iface { itab: regs.arg(1), data: regs.arg(2) }, regs.arg(3), regs.goroutine());
+    }
+
+    /// Where that call's `(response, error)` are still in registers.
+    fn txn_end(ctx, regs) {
+        storage::end(regs.arg(0), regs.arg(1), regs.goroutine());
+    }
+
+    /// `WriteHeader(code)` of each HTTP server, and `Hijack()`. The cookie says which.
+    fn respond(ctx, regs) {
+        response::start(cookie(&ctx), regs.arg(0), regs.arg(1));
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses any program that can get here.
+    loop {}
+}

@@ -1,0 +1,241 @@
+//! Joins the events of each request into one record.
+
+use std::collections::HashMap;
+
+use uuid::Uuid;
+use whodid_ebpf::{
+    REANNOUNCE_NANOS,
+    event::{Kind, RequestId, Tag, TxnOp, TxnOutcome, flag},
+};
+
+use super::{
+    event::Event,
+    request::{Filler, note_cuts},
+};
+use crate::{
+    k8s::{
+        self,
+        storage_key::{self, Stored},
+        uri::Redaction,
+    },
+    record::{Effect, Internal, Op, Origin, Record, Request, Time},
+};
+
+/// How long a request that failed stays open for a write that commits late.
+const LINGER_NANOS: u64 = 2 * REANNOUNCE_NANOS;
+/// How long one may be silent before it counts as abandoned. The server's own limit is 60 s.
+const ABANDON_NANOS: u64 = 65_000_000_000;
+/// Beyond this many open requests, which takes lost events, none waits longer than it lingers.
+const CROWDED: usize = 8192;
+
+#[derive(Default)]
+struct Pending {
+    request: Request,
+    effects: Vec<Effect>,
+    /// Of the caller that is in `request`, and as the response says it should be.
+    depth: u16,
+    final_depth: u16,
+    /// The loss counter at the first event.
+    losses: u64,
+    last_event: u64,
+    open_txns: u32,
+    /// A transaction may have been missed.
+    incomplete: bool,
+    /// The response started, perhaps for an earlier record of this request.
+    answered: bool,
+    forwarded: bool,
+}
+
+struct Txn {
+    request: RequestId,
+    effect: Effect,
+    losses: u64,
+    started: u64,
+}
+
+pub struct Assembler {
+    origin: Origin,
+    etcd_prefix: String,
+    filler: Filler,
+    pending: HashMap<RequestId, Pending>,
+    /// By goroutine.
+    txns: HashMap<u64, Txn>,
+    /// The wall clock at zero on the probes' clock.
+    pub epoch: Time,
+    /// Finished records, for the caller to take.
+    pub records: Vec<Record>,
+}
+
+impl Assembler {
+    pub fn new(origin: Origin, etcd_prefix: String, redaction: Redaction) -> Self {
+        let (pending, txns) = Default::default();
+        Self { origin, etcd_prefix, filler: Filler::new(redaction), pending, txns, epoch: Time(0), records: vec![] }
+    }
+
+    fn wall(&self, nanos: u64) -> Time {
+        self.epoch.plus_micros((nanos / 1000).cast_signed())
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        let header = &event.header;
+        if let Kind::TxnStart | Kind::TxnEnd = event.kind
+            && let Some(txn) = self.txns.remove(&header.goroutine)
+        {
+            // After a loss this may be the end of a later transaction.
+            let ends_it = event.kind == Kind::TxnEnd && header.losses == txn.losses;
+            let outcome = TxnOutcome::from_code(header.code).filter(|_| ends_it);
+            self.close_txn(txn, outcome.unwrap_or(TxnOutcome::Unknown), header.revision);
+        }
+        if event.kind == Kind::TxnStart {
+            self.open_txn(event);
+        }
+        if header.request.context == 0 {
+            return;
+        }
+
+        let pending = self.pending.entry(header.request).or_insert_with(|| Pending {
+            losses: header.losses,
+            incomplete: event.has_flag(flag::WROTE) || (event.kind != Kind::Caller && header.depth > 0),
+            ..Pending::default()
+        });
+        pending.last_event = header.time;
+        pending.incomplete |= header.losses != pending.losses;
+        pending.answered |= event.has_flag(flag::ANSWERED);
+        pending.forwarded |= event.has_flag(flag::FORWARDED);
+        pending.final_depth = pending.final_depth.max(header.depth);
+        note_cuts(&mut pending.request, event);
+        match event.kind {
+            Kind::Caller if header.depth > pending.depth => {
+                pending.depth = header.depth;
+                self.filler.caller(&mut pending.request, event);
+            }
+            Kind::Object => Filler::object(&mut pending.request, event),
+            Kind::Response => {
+                self.filler.response(&mut pending.request, event, pending.depth > 0);
+                if !event.has_flag(flag::ADOPTED) {
+                    pending.request.duration_micros = Some(header.time.saturating_sub(header.request.started) / 1000);
+                }
+                let may_go_on =
+                    header.code >= 500 || (header.code >= 400 && pending.request.verb == "deletecollection");
+                if !may_go_on && (pending.open_txns == 0 || pending.incomplete) {
+                    self.finish(header.request);
+                }
+            }
+            Kind::Caller | Kind::TxnStart | Kind::TxnEnd => {}
+        }
+    }
+
+    fn open_txn(&mut self, event: &Event) {
+        let header = &event.header;
+        let pending = self.pending.get_mut(&header.request);
+        let asked = pending.as_ref().and_then(|pending| pending.request.object.as_ref());
+        let op = match TxnOp::from_code(header.code) {
+            Some(TxnOp::Create) => Some(Op::Created),
+            Some(TxnOp::Update) => Some(Op::Updated),
+            Some(TxnOp::Delete) => Some(Op::Deleted),
+            Some(TxnOp::Other) | None => None,
+        };
+        match (storage_key::parse(&self.etcd_prefix, &event.text(Tag::Key), asked), op, pending) {
+            (Stored::Object(object), Some(op), pending) => {
+                if let Some(pending) = pending {
+                    pending.open_txns += 1;
+                }
+                let effect = Effect { op, object, resource_version: String::new() };
+                self.txns.insert(
+                    header.goroutine,
+                    Txn { request: header.request, effect, losses: header.losses, started: header.time },
+                );
+            }
+            (Stored::Bookkeeping, ..) | (.., None) => {}
+            (.., Some(pending)) => pending.incomplete = true,
+        }
+    }
+
+    fn close_txn(&mut self, txn: Txn, outcome: TxnOutcome, revision: u64) {
+        let (stored, possible) = match outcome {
+            TxnOutcome::Committed => (Some(Effect { resource_version: revision.to_string(), ..txn.effect }), None),
+            TxnOutcome::Unknown => (None, Some(txn.effect)),
+            TxnOutcome::Rejected => (None, None),
+        };
+        if let Some(pending) = self.pending.get_mut(&txn.request) {
+            pending.open_txns = pending.open_txns.saturating_sub(1);
+            pending.effects.extend(stored);
+            pending.request.possible_effects.extend(possible);
+        } else if txn.request.context == 0 && outcome != TxnOutcome::Rejected {
+            self.records.push(Record::Internal(Internal {
+                id: Uuid::now_v7(),
+                time: self.wall(txn.started),
+                origin: self.origin.clone(),
+                effects: stored.into_iter().collect(),
+                possible_effects: possible.into_iter().collect(),
+                ..Internal::default()
+            }));
+        }
+    }
+
+    fn give_up_txns(&mut self, select: impl Fn(&Txn) -> bool) {
+        for (_, txn) in self.txns.extract_if(|_, txn| select(txn)).collect::<Vec<_>>() {
+            self.close_txn(txn, TxnOutcome::Unknown, 0);
+        }
+    }
+
+    /// Finishes what will get no more events. All events up to `now` must have been added.
+    pub fn expire(&mut self, now: u64) {
+        let patience = if self.pending.len() + self.txns.len() > CROWDED { LINGER_NANOS } else { ABANDON_NANOS };
+        self.give_up_txns(|txn| now.saturating_sub(txn.started) > patience);
+        let mut over: Vec<RequestId> = (self.pending.iter())
+            .filter(|(_, pending)| {
+                let settled = pending.answered && pending.open_txns == 0;
+                now.saturating_sub(pending.last_event) > if settled { LINGER_NANOS } else { patience }
+            })
+            .map(|(id, _)| *id)
+            .collect();
+        over.sort_unstable_by_key(|id| id.started);
+        over.into_iter().for_each(|id| self.finish(id));
+    }
+
+    fn finish(&mut self, id: RequestId) {
+        if self.pending.get(&id).is_some_and(|pending| pending.open_txns > 0) {
+            self.give_up_txns(|txn| txn.request == id);
+        }
+        if let Some(request) = self.pending.remove(&id).and_then(Pending::into_request) {
+            let (time, origin) = (self.wall(id.started), self.origin.clone());
+            self.records.push(Record::Request(Request { id: Uuid::now_v7(), time, origin, ..request }));
+        }
+    }
+}
+
+impl Pending {
+    fn into_request(self) -> Option<Request> {
+        let Self { mut request, effects, .. } = self;
+        if request.status.is_none() {
+            if self.answered && effects.is_empty() && request.possible_effects.is_empty() {
+                return None;
+            }
+            request.mark_truncated("status");
+            request.mark_truncated("client");
+        }
+        if self.depth < self.final_depth && self.final_depth > 1 {
+            request.mark_truncated(if self.depth < 2 { "user" } else { "impersonated" });
+        }
+        if let Some(object) = request.object.as_mut().filter(|object| object.name.is_empty())
+            && let Some(created) =
+                effects.iter().find(|effect| effect.op == Op::Created && effect.object.resource == object.resource)
+        {
+            object.name.clone_from(&created.object.name);
+        }
+
+        let is_channel =
+            request.succeeded() && request.object.as_ref().is_some_and(|object| k8s::is_channel(&object.subresource));
+        let is_proof = !(self.incomplete || self.forwarded || is_channel || matches!(request.status, None | Some(504)))
+            && request.possible_effects.is_empty();
+        if !effects.is_empty() && self.incomplete {
+            request.mark_truncated("effects");
+        }
+        request.effects = (is_proof || !effects.is_empty()).then_some(effects);
+        Some(request)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,114 @@
+//! Orders of events that a real server shows only by chance.
+
+use whodid_ebpf::event::Header;
+
+use super::{super::event::encode, *};
+
+const SECOND: u64 = 1_000_000_000;
+
+struct Script {
+    assembler: Assembler,
+    header: Header,
+}
+
+impl Script {
+    fn new() -> Self {
+        let assembler = Assembler::new(Origin::default(), "/registry".into(), Redaction::On);
+        Self { assembler, header: Header { depth: 2, goroutine: 7, revision: 42, ..Header::default() } }
+    }
+
+    fn send(&mut self, kind: Kind, code: u16, fields: &[(Tag, &str)]) -> &mut Self {
+        let fields: Vec<_> = fields.iter().map(|(tag, text)| (*tag as u16, text.as_bytes())).collect();
+        let request = if kind == Kind::TxnEnd { RequestId::default() } else { self.header.request };
+        let bytes = encode(Header { kind: kind as u16, code, request, ..self.header }, &fields);
+        self.assembler.add(&Event::decode(&bytes, None).unwrap());
+        self
+    }
+
+    /// Every request has the same address, as Go may well arrange.
+    fn next_request(&mut self) -> &mut Self {
+        self.header.request = RequestId { context: 0xc000, started: self.header.request.started + 1000 };
+        self.header.flags = 0;
+        self
+    }
+
+    fn caller(&mut self, name: &str) -> &mut Self {
+        self.send(Kind::Caller, 0, &[(Tag::Verb, "create"), (Tag::Resource, "secrets"), (Tag::UserName, name)])
+    }
+
+    fn txn(&mut self, name: &str) -> &mut Self {
+        self.header.flags |= flag::WROTE;
+        self.send(Kind::TxnStart, TxnOp::Create as u16, &[(Tag::Key, &format!("/registry/secrets/ns/{name}"))])
+    }
+
+    fn commit(&mut self) -> &mut Self {
+        self.send(Kind::TxnEnd, TxnOutcome::Committed as u16, &[])
+    }
+
+    fn respond(&mut self, status: u16) -> &mut Self {
+        self.header.flags |= flag::ANSWERED;
+        self.send(Kind::Response, status, &[(Tag::Method, "POST"), (Tag::Uri, "/api/v1/namespaces/ns/secrets")])
+    }
+
+    fn lose(&mut self) -> &mut Self {
+        self.header.losses += 1;
+        self
+    }
+
+    /// The records so far, each as "user status effects possible-effects truncated".
+    fn after(&mut self, seconds: u64) -> Vec<String> {
+        self.header.time += seconds * SECOND;
+        self.assembler.expire(self.header.time);
+        let names =
+            |effects: &[Effect]| effects.iter().map(|effect| effect.object.name.clone()).collect::<Vec<_>>().join("+");
+        (self.assembler.records.drain(..))
+            .map(|record| {
+                let Record::Request(r) = record else { panic!("not a request: {record:?}") };
+                let user = r.user.as_ref().map_or("?", |user| &user.name);
+                let effects = r.effects.as_deref().map_or("?".into(), names);
+                format!(
+                    "{user} {} [{effects}] [{}] {}",
+                    r.status.unwrap_or(0),
+                    names(&r.possible_effects),
+                    r.truncated.join(",")
+                )
+            })
+            .collect()
+    }
+}
+
+#[test]
+fn a_commit_after_the_timeout_joins_its_request() {
+    let mut script = Script::new();
+    assert!(script.next_request().caller("a").txn("s").respond(504).after(10).is_empty());
+    assert_eq!(script.commit().after(1), ["a 504 [s] [] "]);
+}
+
+#[test]
+fn a_commit_after_the_record_keeps_its_caller() {
+    let mut script = Script::new();
+    assert_eq!(script.next_request().caller("a").respond(504).after(3), ["a 504 [?] [] "]);
+    assert_eq!(script.caller("a").txn("s").commit().after(3), ["a 0 [s] [] status,client"]);
+}
+
+#[test]
+fn an_abandoned_request_becomes_a_record() {
+    let mut script = Script::new();
+    assert!(script.next_request().caller("a").txn("s").after(60).is_empty());
+    assert_eq!(script.after(6), ["a 0 [?] [s] status,client"]);
+}
+
+#[test]
+fn lost_events_never_move_a_write_to_another_caller() {
+    let mut script = Script::new();
+    // The end of a's transaction, its response, and all of b up to its commit are lost.
+    script.next_request().caller("a").txn("of-a").lose().next_request().commit().respond(201);
+    assert_eq!(script.after(66), ["? 201 [?] [] user", "a 0 [?] [of-a] status,client"]);
+}
+
+#[test]
+fn a_loss_during_a_request_is_no_proof_of_nothing() {
+    let mut script = Script::new();
+    assert_eq!(script.next_request().caller("a").respond(200).after(0), ["a 200 [] [] "]);
+    assert_eq!(script.next_request().caller("a").lose().respond(200).after(0), ["a 200 [?] [] "]);
+}

@@ -1,0 +1,244 @@
+//! Fills in the probes' [`Layout`] from the executable's type descriptors.
+
+use whodid_ebpf::{MAX_OBJECT_TYPES, layout::*};
+
+use super::Checks;
+use crate::gobin::{Error, Field, GoBinary, Kind, Type};
+
+/// A package path and a type's name.
+type Name = (&'static str, &'static str);
+
+const ENDPOINTS: &str = "k8s.io/apiserver/pkg/endpoints/request";
+const ETCD: &str = "go.etcd.io/etcd/api/v3/etcdserverpb";
+const CONTEXT: Name = ("context", "Context");
+const USER: Name = ("k8s.io/apiserver/pkg/authentication/user", "DefaultInfo");
+const OBJECT: Name = ("k8s.io/apimachinery/pkg/runtime", "Object");
+const OBJECT_META: Name = ("k8s.io/apimachinery/pkg/apis/meta/v1", "ObjectMeta");
+
+/// What cannot be resolved is noted in `checks`, and left as zero.
+struct Resolver<'b> {
+    binary: &'b GoBinary<'b>,
+    bias: u64,
+    checks: &'b mut Checks,
+}
+
+pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Vec<(u64, u64)>) {
+    let mut r = Resolver { binary, bias, checks };
+    let (request, info) = (("net/http", "Request"), (ENDPOINTS, "RequestInfo"));
+    let user_name = r.field(USER, "Name", Kind::String);
+    let layout = Layout {
+        report_reads: 0,
+        string_type: r.address(user_name.map(|name| name.ty)),
+        context: r.context(),
+        request: Request {
+            method: r.offset(request, "Method", Kind::String),
+            uri: r.offset(request, "RequestURI", Kind::String),
+            header: r.offset(request, "Header", Kind::Map),
+            remote_addr: r.offset(request, "RemoteAddr", Kind::String),
+            ctx: r.offset(request, "ctx", Kind::Interface),
+            tls: r.offset(request, "TLS", Kind::Pointer),
+            tls_peer_certificates: r.offset(("crypto/tls", "ConnectionState"), "PeerCertificates", Kind::Slice),
+            certificate_raw: r.offset(("crypto/x509", "Certificate"), "Raw", Kind::Slice),
+        },
+        info: RequestInfo {
+            pointer_type: r.pointer_type(info),
+            path: r.offset(info, "Path", Kind::String),
+            verb: r.offset(info, "Verb", Kind::String),
+            group: r.offset(info, "APIGroup", Kind::String),
+            version: r.offset(info, "APIVersion", Kind::String),
+            namespace: r.offset(info, "Namespace", Kind::String),
+            resource: r.offset(info, "Resource", Kind::String),
+            subresource: r.offset(info, "Subresource", Kind::String),
+            name: r.offset(info, "Name", Kind::String),
+        },
+        user: User {
+            pointer_type: r.pointer_type(USER),
+            name: user_name.map_or(0, |name| name.offset),
+            uid: r.offset(USER, "UID", Kind::String),
+            groups: r.offset(USER, "Groups", Kind::Slice),
+            extra: r.offset(USER, "Extra", Kind::Map),
+        },
+        writers: [
+            ("net/http", "response"),
+            ("golang.org/x/net/http2", "responseWriterState"),
+            ("net/http", "http2responseWriterState"),
+        ]
+        .map(|writer| Writer {
+            request: r.offset(writer, "req", Kind::Pointer),
+            wrote_header: r.offset(writer, "wroteHeader", Kind::Bool),
+            header: r.offset(writer, "handlerHeader", Kind::Map),
+        }),
+        maps: r.maps(),
+        txn: r.txn(),
+        object: r.object(),
+    };
+    (layout, r.object_types())
+}
+
+impl<'b> Resolver<'b> {
+    fn named(&self, (package, name): Name) -> Result<Type<'b>, Error> {
+        Type::named(self.binary, package, name)
+    }
+
+    fn address(&self, ty: Option<Type>) -> u64 {
+        ty.map_or(0, |ty| ty.address.wrapping_add(self.bias))
+    }
+
+    fn require(&mut self, subject: &str, holds: bool) {
+        let found =
+            holds.then_some(()).ok_or_else(|| Error::Unexpected("it is not laid out as the probes expect".into()));
+        self.checks.note(subject.into(), found, |()| "as expected".into());
+    }
+
+    fn field(&mut self, owner: Name, name: &str, kind: Kind) -> Option<Field<'b>> {
+        let found = self.named(owner).and_then(|ty| {
+            ty.field(name)
+                .filter(|field| field.ty.is(kind))
+                .ok_or_else(|| Error::Missing(format!("field {name} of kind {kind:?}")))
+        });
+        self.checks
+            .note(format!("field {}.{}.{name}", owner.0, owner.1), found, |field| format!("at +{}", field.offset))
+    }
+
+    fn offset(&mut self, owner: Name, name: &str, kind: Kind) -> u64 {
+        self.field(owner, name, kind).map_or(0, |field| field.offset)
+    }
+
+    fn pointer(&mut self, (package, name): Name) -> Option<Type<'b>> {
+        self.checks
+            .note(format!("type {package}.{name}"), Type::pointer_to(self.binary, package, name), |_| "found".into())
+    }
+
+    fn pointer_type(&mut self, name: Name) -> u64 {
+        let pointer = self.pointer(name);
+        self.address(pointer)
+    }
+
+    fn value_type(&mut self, name: Name) -> u64 {
+        let pointer = self.pointer(name);
+        self.address(pointer.and_then(Type::target))
+    }
+
+    /// The itab of `*concrete` as an `interface`.
+    fn itab(&mut self, interface: Name, concrete: Name) -> u64 {
+        let found = self.named(interface).and_then(|interface| {
+            let pointer = Type::pointer_to(self.binary, concrete.0, concrete.1)?;
+            let itab = interface.implementations().find(|(_, ty)| ty.address == pointer.address);
+            itab.ok_or_else(|| Error::Missing("such itab".into()))
+        });
+        let itab = self
+            .checks
+            .note(format!("itab {}.{} as {}", concrete.0, concrete.1, interface.1), found, |_| "found".into());
+        itab.map_or(0, |(itab, _)| itab.wrapping_add(self.bias))
+    }
+
+    fn context(&mut self) -> Context {
+        let value = ("context", "valueCtx");
+        let offsets = ["Context", "key", "val"].map(|name| self.offset(value, name, Kind::Interface));
+        self.require("context.valueCtx", offsets == [0, 16, 32]);
+
+        let mut links = vec![];
+        if let Ok(interface) = self.named(CONTEXT) {
+            let starts_with_parent = |ty: Type<'b>| {
+                let first_fields = std::iter::successors(ty.target().or(Some(ty)), |ty| Some(ty.fields().next()?.ty));
+                first_fields.take(4).any(|ty| ty.address == interface.address)
+            };
+            links.extend(
+                interface
+                    .implementations()
+                    .filter(|(_, ty)| starts_with_parent(*ty))
+                    .map(|(itab, _)| itab.wrapping_add(self.bias)),
+            );
+        }
+        let (value_itab, cancel_itab) = (self.itab(CONTEXT, value), self.itab(CONTEXT, ("context", "cancelCtx")));
+        let timer_itab = self.itab(CONTEXT, ("context", "timerCtx"));
+        self.require(
+            "context chains",
+            links.len() <= MAX_CONTEXT_LINKS && links.contains(&cancel_itab) && links.contains(&timer_itab),
+        );
+        Context {
+            value_itab,
+            cancel_itab,
+            link_itabs: std::array::from_fn(|index| links.get(index).copied().unwrap_or(0)),
+            received_key_type: self.value_type((ENDPOINTS, "requestReceivedTimestampKeyType")),
+            user_key_type: self.value_type((ENDPOINTS, "key")),
+        }
+    }
+
+    fn maps(&mut self) -> Maps {
+        let group = self.named(USER).ok().and_then(|user| user.field("Extra")?.ty.map_group());
+        let swiss = group.is_some_and(|group| group.field("ctrl").is_some() || group.field("Ctrl").is_some());
+        // Eight control bytes and eight pairs of a string and a slice; a bucket adds a pointer.
+        let (size, parts) = if swiss { (328, 2) } else { (336, 4) };
+        self.require(
+            "map groups",
+            group.is_some_and(|group| group.size() == Some(size) && group.fields().count() == parts),
+        );
+        if swiss {
+            let map = ("internal/runtime/maps", "Map");
+            return Maps {
+                swiss: 1,
+                count: self.offset(map, "used", Kind::Uint64),
+                data: self.offset(map, "dirPtr", Kind::UnsafePointer),
+                size: self.offset(map, "dirLen", Kind::Int),
+                old_buckets: 0,
+                table_groups: self.offset((map.0, "table"), "groups", Kind::Struct),
+            };
+        }
+        let map = ("runtime", "hmap");
+        let (flags, size) = (self.offset(map, "flags", Kind::Uint8), self.offset(map, "B", Kind::Uint8));
+        self.require("runtime.hmap", flags.checked_add(1) == Some(size));
+        Maps {
+            swiss: 0,
+            count: self.offset(map, "count", Kind::Int),
+            data: self.offset(map, "buckets", Kind::UnsafePointer),
+            size,
+            old_buckets: self.offset(map, "oldbuckets", Kind::UnsafePointer),
+            table_groups: 0,
+        }
+    }
+
+    fn txn(&mut self) -> Txn {
+        let (request, response, compare) = ((ETCD, "TxnRequest"), (ETCD, "TxnResponse"), (ETCD, "Compare"));
+        let op = (ETCD, "isRequestOp_Request");
+        Txn {
+            compare: self.offset(request, "Compare", Kind::Slice),
+            success: self.offset(request, "Success", Kind::Slice),
+            compare_key: self.offset(compare, "Key", Kind::Slice),
+            compare_target: self.offset(compare, "TargetUnion", Kind::Interface),
+            mod_revision_itab: self.itab((ETCD, "isCompare_TargetUnion"), (ETCD, "Compare_ModRevision")),
+            op_request: self.offset((ETCD, "RequestOp"), "Request", Kind::Interface),
+            put_itab: self.itab(op, (ETCD, "RequestOp_RequestPut")),
+            delete_itab: self.itab(op, (ETCD, "RequestOp_RequestDeleteRange")),
+            response_header: self.offset(response, "Header", Kind::Pointer),
+            response_succeeded: self.offset(response, "Succeeded", Kind::Bool),
+            header_revision: self.offset((ETCD, "ResponseHeader"), "Revision", Kind::Int64),
+        }
+    }
+
+    fn object(&mut self) -> Object {
+        let unstructured = ("k8s.io/apimachinery/pkg/apis/meta/v1/unstructured", "Unstructured");
+        let content = self.field(unstructured, "Object", Kind::Map);
+        Object {
+            name: self.offset(OBJECT_META, "Name", Kind::String),
+            generate_name: self.offset(OBJECT_META, "GenerateName", Kind::String),
+            unstructured_itab: self.itab(OBJECT, unstructured),
+            unstructured_content: content.map_or(0, |content| content.offset),
+            any_map_type: self.address(content.map(|content| content.ty)),
+        }
+    }
+
+    fn object_types(&mut self) -> Vec<(u64, u64)> {
+        let (Ok(object), Ok(meta)) = (self.named(OBJECT), self.named(OBJECT_META)) else { return vec![] };
+        let types: Vec<_> = (object.implementations())
+            .filter_map(|(itab, ty)| {
+                Some((
+                    itab.wrapping_add(self.bias),
+                    ty.target()?.fields().find(|field| field.ty.address == meta.address)?.offset,
+                ))
+            })
+            .collect();
+        self.require("API object types", (1..=MAX_OBJECT_TYPES as usize).contains(&types.len()));
+        types
+    }
+}

@@ -1,0 +1,93 @@
+//! One server's probes in the kernel. Nothing is pinned, so they go when whodid does, however it ends.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::{Array, HashMap, MapData, RingBuf},
+    programs::{
+        UProbe,
+        uprobe::{UProbeAttachPoint, UProbeScope},
+    },
+};
+use rustix::time::{ClockId, clock_gettime};
+use whodid_ebpf::{control, layout::Layout};
+
+use super::{Check, plan::Plan, process::Server};
+
+/// Built by `cargo xtask build-ebpf`.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probes.o");
+
+pub struct Probes {
+    _programs: Ebpf,
+    pub events: RingBuf<MapData>,
+    control: Array<MapData, u64>,
+}
+
+/// The probes' loss counters.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Losses {
+    pub events: u64,
+    pub requests: u64,
+}
+
+/// The probes' clock.
+pub fn monotonic_nanos() -> u64 {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).map_or(0, |time| time.as_nanos() as u64)
+}
+
+fn load(layout: &Layout, ring_bytes: u32) -> Result<Ebpf> {
+    // The probes read no kernel types, so the kernel's BTF is not needed.
+    let mut ebpf = EbpfLoader::new()
+        .btf(None)
+        .verifier_log_level(VerifierLogLevel::STATS)
+        .override_global("LAYOUT", bytemuck::bytes_of(layout), true)
+        .map_max_entries("EVENTS", ring_bytes)
+        .load(OBJECT)
+        .context("the kernel refused the probes' maps")?;
+    for (name, program) in ebpf.programs_mut() {
+        <&mut UProbe>::try_from(program)?.load().with_context(|| format!("the kernel refused the probe `{name}`"))?;
+    }
+    Ok(ebpf)
+}
+
+/// Has the kernel verify the probes, and attaches them to nothing.
+pub fn check_load(plan: &Plan) -> Check {
+    let outcome = load(&plan.layout, 4096).map(|_| "accepted".into());
+    let remedy = "check that no seccomp or LSM policy forbids bpf(2), and that the BPF JIT is on";
+    Check { subject: "verifier".into(), outcome: outcome.map_err(|error| format!("{error:#}; {remedy}")) }
+}
+
+impl Probes {
+    /// The probes stay idle until all are in place.
+    pub fn attach(server: &Server, plan: &Plan, report_reads: bool, ring_bytes: u32) -> Result<Self> {
+        Check::require_all(&plan.checks)?;
+        let mut ebpf = load(&Layout { report_reads: report_reads.into(), ..plan.layout }, ring_bytes)?;
+        let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
+        let (events, mut control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
+        let mut object_types = HashMap::<_, u64, u64>::try_from(take("OBJECT_TYPES")?)?;
+        for (itab, offset) in &plan.object_types {
+            object_types.insert(itab, offset, 0)?;
+        }
+        for site in &plan.sites {
+            let program: &mut UProbe = ebpf.program_mut(site.program).context("a probe is missing")?.try_into()?;
+            let point = UProbeAttachPoint { location: site.file_offset.into(), cookie: Some(site.cookie) };
+            (program.attach(point, server.executable_path(), UProbeScope::OneProcess(server.pid)))
+                .with_context(|| format!("cannot attach the probe `{}`", site.program))?;
+        }
+        control.set(control::TRUST_FROM, monotonic_nanos(), 0)?;
+        Ok(Self { _programs: ebpf, events, control })
+    }
+
+    pub fn disarm(&mut self) -> Result<()> {
+        Ok(self.control.set(control::TRUST_FROM, 0, 0)?)
+    }
+
+    pub fn losses(&self) -> Result<Losses> {
+        Ok(Losses {
+            requests: self.control.get(&control::LOST_REQUESTS, 0)?,
+            events: self.control.get(&control::LOSSES, 0)?,
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! A running API server.
+
+use std::{
+    fs::{self, File, Metadata},
+    io::ErrorKind,
+    num::NonZeroU32,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use procfs::process::Process;
+use rustix::{
+    process::{Pid, PidfdFlags, pidfd_open},
+    time::{ClockId, clock_gettime},
+};
+
+use super::plan::Plan;
+use crate::record::Time;
+
+/// Tells one executable from another for as long as a process runs it.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    fn of(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
+    }
+
+    /// What a process runs now. Kernel threads and zombies run nothing.
+    pub fn run_by(pid: u32) -> Option<Self> {
+        fs::metadata(executable_link(pid)).ok().as_ref().map(Self::of)
+    }
+}
+
+/// This reaches the file across mount namespaces, and after it was replaced or deleted.
+pub fn executable_link(pid: u32) -> PathBuf {
+    format!("/proc/{pid}/exe").into()
+}
+
+pub struct Server {
+    pub pid: NonZeroU32,
+    /// Becomes readable when the process exits.
+    pub exit: OwnedFd,
+    pub executable: File,
+    pub started: Time,
+    pub etcd_prefix: String,
+    id: FileId,
+    entry: u64,
+}
+
+impl Server {
+    pub fn open(pid: u32) -> Result<Self> {
+        const AT_ENTRY: u64 = 9;
+        let missing = || anyhow!("there is no such process; leave out --pid to have the API server found");
+        let (raw, pid) =
+            i32::try_from(pid).ok().and_then(Pid::from_raw).zip(NonZeroU32::new(pid)).ok_or_else(missing)?;
+        let exit = pidfd_open(raw, PidfdFlags::empty()).map_err(|_| missing())?;
+        let executable = File::open(executable_link(pid.get())).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!("it has no executable: it has exited, or is a kernel thread"),
+            _ => anyhow!("cannot open its executable: {error}; run whodid as root"),
+        })?;
+        let process = Process::new(raw.as_raw_pid())?;
+        let since_boot = Duration::from_secs_f64(process.stat()?.starttime as f64 / procfs::ticks_per_second() as f64);
+        let age = Duration::try_from(clock_gettime(ClockId::Boottime))?.saturating_sub(since_boot);
+        let server = Self {
+            pid,
+            exit,
+            id: FileId::of(&executable.metadata()?),
+            executable,
+            started: Time::now().minus(age),
+            etcd_prefix: etcd_prefix(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline"))?)),
+            entry: *process.auxv()?.get(&AT_ENTRY).context("it is still starting")?,
+        };
+        anyhow::ensure!(server.is_unchanged(), "it exited or changed its executable just now");
+        Ok(server)
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        Plan::make(&self.executable, Some(self.entry))
+    }
+
+    /// Names the very file that was read, whatever has happened to its path or to the process.
+    pub fn executable_path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.executable.as_raw_fd()).into()
+    }
+
+    /// False after an exit or an exec.
+    pub fn is_unchanged(&self) -> bool {
+        FileId::run_by(self.pid.get()) == Some(self.id)
+    }
+}
+
+/// The last `--etcd-prefix`, in any spelling that the server takes.
+fn etcd_prefix(command_line: &str) -> String {
+    let mut prefix = "/registry";
+    let mut arguments = command_line.split('\0');
+    while let Some(argument) = arguments.next() {
+        let (flag, value) = argument.split_once('=').map_or((argument, None), |(flag, value)| (flag, Some(value)));
+        if matches!(flag, "--etcd-prefix" | "--etcd_prefix") {
+            prefix = value.or_else(|| arguments.next()).unwrap_or(prefix);
+        }
+    }
+    prefix.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::etcd_prefix;
+
+    #[test]
+    fn the_last_prefix_wins() {
+        assert_eq!(etcd_prefix("server\0--v=2\0"), "/registry");
+        assert_eq!(etcd_prefix("server\0--etcd-prefix=/a\0--etcd_prefix\0/b\0"), "/b");
+    }
+}

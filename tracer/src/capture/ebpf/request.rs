@@ -1,0 +1,155 @@
+//! Copies the fields of events into a request's record.
+
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+
+use whodid_ebpf::event::Tag;
+
+use super::event::Event;
+use crate::{
+    k8s::{
+        request_info::RequestInfo,
+        uri::{self, Redaction},
+    },
+    record::{Certificate, ObjectRef, Request, User},
+};
+
+/// Parsing a certificate costs more than the rest of a record. This many are kept.
+const CACHED_CERTIFICATES: usize = 1024;
+
+#[derive(Default)]
+pub struct Filler {
+    redaction: Redaction,
+    certificates: HashMap<Box<[u8]>, Arc<Certificate>>,
+}
+
+/// The tags of one identity: name, UID, group, extra key and extra value.
+const AUTHENTICATED: [Tag; 5] = [Tag::UserName, Tag::UserUid, Tag::UserGroup, Tag::UserExtraKey, Tag::UserExtraValue];
+const IMPERSONATED: [Tag; 5] = [Tag::AsName, Tag::AsUid, Tag::AsGroup, Tag::AsExtraKey, Tag::AsExtraValue];
+
+fn user(event: &Event, [name, uid, group, extra_key, extra_value]: [Tag; 5]) -> Option<Arc<User>> {
+    if event.is_cut(name) && event.bytes(name).is_none() {
+        return None;
+    }
+    let mut user = User { name: event.text(name).into(), uid: event.text(uid).into(), ..User::default() };
+    let mut key = String::new();
+    for (tag, value) in &event.fields {
+        let text = || String::from_utf8_lossy(value).into_owned();
+        if *tag == group {
+            user.groups.push(text());
+        } else if *tag == extra_key {
+            key = text();
+            user.extra.insert(key.clone(), vec![]);
+        } else if *tag == extra_value {
+            user.extra.entry(key.clone()).or_default().push(text());
+        }
+    }
+    Some(Arc::new(user))
+}
+
+impl Filler {
+    pub fn new(redaction: Redaction) -> Self {
+        Self { redaction, ..Self::default() }
+    }
+
+    pub fn caller(&self, request: &mut Request, event: &Event) {
+        request.verb = event.text(Tag::Verb).into();
+        if event.bytes(Tag::Resource).is_some() {
+            request.object = Some(ObjectRef {
+                group: event.text(Tag::Group).into(),
+                version: event.text(Tag::Version).into(),
+                resource: event.text(Tag::Resource).into(),
+                subresource: event.text(Tag::Subresource).into(),
+                namespace: event.text(Tag::Namespace).into(),
+                name: event.text(Tag::Name).into(),
+                generate_name: String::new(),
+            });
+        }
+        // This stands in for the URI until the response brings it.
+        if request.status.is_none() {
+            request.path = self.redaction.apply(&uri::encode_path(&event.text(Tag::Path)), "").0;
+        }
+        request.user = (event.header.depth > 1).then(|| user(event, AUTHENTICATED)).flatten();
+        request.impersonated = (event.header.depth > 2).then(|| user(event, IMPERSONATED)).flatten();
+    }
+
+    pub fn object(request: &mut Request, event: &Event) {
+        if let Some(object) = &mut request.object {
+            object.name = event.text(Tag::Name).into();
+            if object.name.is_empty() {
+                object.generate_name = event.text(Tag::GenerateName).into();
+            }
+        }
+    }
+
+    /// `has_caller` says whether the server's own verb and object have come.
+    pub fn response(&mut self, request: &mut Request, event: &Event, has_caller: bool) {
+        request.status = Some(event.header.code);
+        request.method = event.text(Tag::Method).into();
+        request.audit_id = event.text(Tag::AuditId).into();
+        let uri = event.text(Tag::Uri);
+        let (path, query) = uri::split(&uri);
+        (request.path, request.query) = self.redaction.apply(path, query);
+        if event.is_cut(Tag::Uri) {
+            request.mark_truncated(if query.is_empty() { "path" } else { "query" });
+        }
+        if !has_caller {
+            RequestInfo { verb: request.verb, object: request.object } =
+                RequestInfo::parse(&request.method, path, query);
+        }
+
+        let client = &mut request.client;
+        let peer = event.text(Tag::RemoteAddr).parse::<SocketAddr>().ok();
+        (client.address, client.port) = (peer.map(|peer| peer.ip().to_canonical()), peer.map(|peer| peer.port()));
+        client.user_agent = event.text(Tag::UserAgent).into();
+        client.kubectl_command = event.text(Tag::KubectlCommand).into();
+        client.kubectl_session = event.text(Tag::KubectlSession).into();
+        client.traceparent = event.text(Tag::Traceparent).into();
+        client.set_forwarded(&event.text(Tag::ForwardedFor), &event.text(Tag::RealIp));
+        let whole = event.bytes(Tag::Certificate).filter(|_| !event.is_cut(Tag::Certificate));
+        request.client_cert = whole.map(|der| self.certificate(der));
+    }
+
+    fn certificate(&mut self, der: &[u8]) -> Arc<Certificate> {
+        if let Some(known) = self.certificates.get(der) {
+            return known.clone();
+        }
+        if self.certificates.len() == CACHED_CERTIFICATES {
+            self.certificates.clear();
+        }
+        self.certificates.entry(der.into()).or_insert(Arc::new(Certificate::from_der(der))).clone()
+    }
+}
+
+/// Names in `truncated` what the event lacks.
+pub fn note_cuts(request: &mut Request, event: &Event) {
+    if event.header.cut == 0 {
+        return;
+    }
+    for tag in Tag::ALL.iter().filter(|tag| event.is_cut(**tag)) {
+        request.mark_truncated(match tag {
+            Tag::Verb => "verb",
+            Tag::Group | Tag::Version | Tag::Namespace | Tag::Resource | Tag::Subresource => "object",
+            Tag::Name | Tag::GenerateName => "object.name",
+            Tag::UserName => "user",
+            Tag::UserUid => "user.uid",
+            Tag::UserGroup => "user.groups",
+            Tag::UserExtraKey | Tag::UserExtraValue => "user.extra",
+            Tag::AsName => "impersonated",
+            Tag::AsUid => "impersonated.uid",
+            Tag::AsGroup => "impersonated.groups",
+            Tag::AsExtraKey | Tag::AsExtraValue => "impersonated.extra",
+            Tag::Method => "method",
+            Tag::RemoteAddr => "client.address",
+            Tag::Certificate => "clientCert",
+            Tag::AuditId => "auditId",
+            Tag::UserAgent => "client.userAgent",
+            Tag::ForwardedFor | Tag::RealIp => "client.forwardedFor",
+            Tag::KubectlCommand => "client.kubectlCommand",
+            Tag::KubectlSession => "client.kubectlSession",
+            Tag::Traceparent => "client.traceparent",
+            Tag::Key => "effects",
+            // The URI takes the path's place, and says for itself which part is short.
+            Tag::Path | Tag::Uri => continue,
+        });
+    }
+}

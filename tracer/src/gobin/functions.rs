@@ -1,0 +1,58 @@
+//! The function table (`functab` and `_func` in runtime/symtab.go and runtime2.go).
+
+use super::{Error, GoBinary, Result, same_path};
+
+pub struct Function<'a> {
+    pub name: String,
+    pub address: u64,
+    pub file_offset: u64,
+    pub code: &'a [u8],
+    /// The size of the arguments, those in registers included. It tells signatures apart.
+    pub argument_bytes: u32,
+}
+
+impl<'a> GoBinary<'a> {
+    /// `name` is the full one, such as `net/http.(*response).Hijack`.
+    pub fn function(&self, name: &str) -> Result<Function<'a>> {
+        let names = self.module.function_names;
+        let names = self.image.bytes(names.address, names.len).ok_or(Error::Damaged("the function names"))?;
+        let wanted: Vec<usize> = memchr::memmem::find_iter(names, format!("{name}\0").as_bytes())
+            .map(|at| (memchr::memrchr(0, &names[..at]).map_or(0, |end| end + 1), at + name.len()))
+            .filter_map(|(start, end)| same_path(&names[start..end], name).then_some(start))
+            .collect();
+        let offsets = self.name_offsets.get_or_init(|| {
+            // The last entry only marks where the text ends.
+            (0..self.module.function_table.len - 1)
+                .map_while(|index| self.image.u32(self.function_data(index)?, 4))
+                .collect()
+        });
+        let mut found = (0..).zip(offsets).filter(|(_, offset)| wanted.contains(&(**offset as usize)));
+        match (found.next(), found.next()) {
+            (Some((index, _)), None) => self.function_at(index, name).ok_or(Error::Damaged("the function table")),
+            (None, _) => Err(Error::Missing(format!("function {name}"))),
+            _ => Err(Error::Unexpected(format!("it has several functions named {name}"))),
+        }
+    }
+
+    fn function_data(&self, index: u64) -> Option<u64> {
+        let offset = self.image.u32(self.module.function_table.address, index * 8 + 4)?;
+        self.module.function_data.address.checked_add(offset.into())
+    }
+
+    fn function_at(&self, index: u64, name: &str) -> Option<Function<'a>> {
+        let entry = |index: u64| self.image.u32(self.module.function_table.address, index * 8);
+        let (start, end, data) = (entry(index)?, entry(index + 1)?, self.function_data(index)?);
+        // The entry is stored twice. A probe in the wrong place would corrupt the server.
+        if self.image.u32(data, 0)? != start {
+            return None;
+        }
+        let address = self.module.text.checked_add(start.into())?;
+        Some(Function {
+            name: name.to_owned(),
+            address,
+            file_offset: self.image.code_offset(address)?,
+            code: self.image.bytes(address, end.checked_sub(start)?.into())?,
+            argument_bytes: self.image.u32(data, 8)?,
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! The API server's conventions.
+
+pub mod request_info;
+pub mod resources;
+pub mod storage_key;
+pub mod uri;
+
+/// Verbs that ask for a change.
+pub fn is_write(verb: &str) -> bool {
+    matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection")
+}
+
+/// Subresources that open a channel to a pod, service or node, by any method.
+pub fn is_channel(subresource: &str) -> bool {
+    matches!(subresource, "exec" | "attach" | "portforward" | "proxy")
+}

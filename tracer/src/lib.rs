@@ -1,0 +1,26 @@
+//! The inside of the `whodid` command; docs/architecture.md is the map.
+//!
+//! The supported interface is the command line and its output. These modules are public only for
+//! the project's own tests and benchmarks.
+#![doc(hidden)]
+
+pub mod capture;
+pub mod cli;
+#[cfg(all(feature = "ebpf", target_os = "linux"))]
+pub mod gobin;
+pub mod k8s;
+pub mod pipeline;
+pub mod policy;
+pub mod record;
+pub mod render;
+pub mod shutdown;
+pub mod sink;
+#[cfg(all(feature = "ebpf", target_os = "linux"))]
+mod sys;
+
+/// Makes a property test repeatable.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

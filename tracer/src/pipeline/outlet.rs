@@ -1,0 +1,179 @@
+//! One sink's queue and thread.
+
+use std::{
+    io, mem,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::{
+    record::{Gap, Record, Time},
+    sink::Sink,
+};
+
+/// By [`Record::weight`]. The batch being written may hold as much again.
+const QUEUE_BYTES: usize = 12 << 20;
+/// After a failure, the pause before the sink is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Outlet {
+    name: &'static str,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    records: Vec<Arc<Record>>,
+    bytes: usize,
+    overflow: Loss,
+    closing: bool,
+    closed: bool,
+}
+
+/// Records that did not reach the sink.
+#[derive(Default)]
+struct Loss {
+    span: Option<(Time, Time)>,
+    count: u64,
+}
+
+impl Loss {
+    fn add(&mut self, record: &Record) {
+        let (from, to) = self.span.unwrap_or((record.time(), record.end()));
+        self.span = Some((from.min(record.time()), to.max(record.end())));
+        self.count += if let Record::Gap(gap) = record { gap.lost.unwrap_or(0) } else { 1 };
+    }
+
+    fn take(&mut self, node: &Arc<str>, reason: impl FnOnce() -> String) -> Option<Arc<Record>> {
+        let Self { span, count } = mem::take(self);
+        span.map(|(from, to)| Arc::new(Record::Gap(Gap::new(node, from, to, reason(), (count > 0).then_some(count)))))
+    }
+}
+
+impl Outlet {
+    pub fn start(node: Arc<str>, sink: Box<dyn Sink>) -> io::Result<Arc<Self>> {
+        let outlet = Arc::new(Self { name: sink.name(), queue: Mutex::default(), changed: Condvar::new() });
+        let own = outlet.clone();
+        thread::Builder::new().name(outlet.name.into()).spawn(move || {
+            own.run(&node, sink);
+            own.queue.lock().closed = true;
+            own.changed.notify_all();
+        })?;
+        Ok(outlet)
+    }
+
+    pub fn push(&self, record: &Arc<Record>, weight: usize) {
+        let mut queue = self.queue.lock();
+        if queue.bytes >= QUEUE_BYTES {
+            return queue.overflow.add(record);
+        }
+        queue.bytes += weight;
+        queue.records.push(record.clone());
+        if queue.records.len() == 1 {
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn close(&self) {
+        self.queue.lock().closing = true;
+        self.changed.notify_all();
+    }
+
+    pub fn wait(&self, deadline: Instant) {
+        let mut queue = self.queue.lock();
+        if self.changed.wait_while_until(&mut queue, |queue| !queue.closed, deadline).timed_out() {
+            tracing::warn!(
+                "{} is blocked, so at least {} records were not written to it",
+                self.name,
+                queue.records.len() as u64 + queue.overflow.count
+            );
+        }
+    }
+
+    fn run(&self, node: &Arc<str>, mut sink: Box<dyn Sink>) {
+        let (mut failed, mut failure) = (Loss::default(), None);
+        loop {
+            let mut queue = self.queue.lock();
+            if failure.is_none() {
+                self.changed.wait_while(&mut queue, |queue| queue.records.is_empty() && !queue.closing);
+            }
+            // A short wait turns a trickle into batches.
+            let pause = if failure.is_some() { RETRY } else { sink.linger() };
+            self.changed.wait_while_for(&mut queue, |queue| !queue.closing, pause);
+            let mut batch = mem::take(&mut queue.records);
+            batch.extend(queue.overflow.take(node, || format!("{} was too slow", self.name)));
+            queue.bytes = 0;
+            let closing = queue.closing;
+            drop(queue);
+
+            if let Some(gap) =
+                failed.take(node, || format!("{} failed: {}", self.name, failure.as_deref().unwrap_or_default()))
+            {
+                batch.insert(0, gap);
+            }
+            match sink.write(&batch) {
+                Ok(()) if failure.take().is_some() => tracing::info!("{} works again", self.name),
+                Ok(()) => {}
+                Err(error) => {
+                    batch.iter().for_each(|record| failed.add(record));
+                    if failure.replace(format!("{error:#}")).is_none() {
+                        tracing::error!("{} failed, and what it misses becomes a gap: {error:#}", self.name);
+                    }
+                }
+            }
+            if closing {
+                if failed.count > 0 {
+                    tracing::warn!("{} records were not written to {}", failed.count, self.name);
+                }
+                return;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::record::Request;
+
+    /// Writes when the test says how the write ends.
+    struct Gated(mpsc::Receiver<bool>, mpsc::Sender<Vec<Arc<Record>>>);
+
+    impl Sink for Gated {
+        fn name(&self) -> &'static str {
+            "gate"
+        }
+
+        fn write(&mut self, batch: &[Arc<Record>]) -> anyhow::Result<()> {
+            self.1.send(batch.to_vec())?;
+            anyhow::ensure!(self.0.recv()?, "no space");
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn overflow_and_failure_become_counted_gaps() {
+        let ((verdict, verdicts), (written, batches)) = (mpsc::channel(), mpsc::channel());
+        let outlet = Outlet::start("n".into(), Box::new(Gated(verdicts, written))).unwrap();
+        let push = |time| {
+            outlet.push(&Arc::new(Record::Request(Request { time: Time(time), ..Request::default() })), QUEUE_BYTES)
+        };
+        push(1);
+        assert_eq!(batches.recv().unwrap().len(), 1);
+        (2..=5).for_each(push);
+        verdict.send(false).unwrap();
+
+        let batch = batches.recv().unwrap();
+        let gap =
+            |from, to, reason: &str, lost| Record::Gap(Gap::new(&"n".into(), Time(from), Time(to), reason, Some(lost)));
+        assert_eq!(*batch[0], gap(1, 1, "gate failed: no space", 1));
+        assert_eq!(batch[1].time(), Time(2));
+        assert_eq!(*batch[2], gap(3, 5, "gate was too slow", 3));
+    }
+}

@@ -1,0 +1,25 @@
+//! Turns records and answers into text.
+
+mod line;
+pub mod words;
+
+use std::io::{self, Write};
+
+use crate::record::Record;
+
+/// How a stream of records is printed, one a line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    pub fn write(self, out: &mut impl Write, record: &Record) -> io::Result<()> {
+        match self {
+            Self::Text => out.write_all(words::escape(&line::line(record)).as_bytes())?,
+            Self::Json => serde_json::to_writer(&mut *out, record)?,
+        }
+        out.write_all(b"\n")
+    }
+}

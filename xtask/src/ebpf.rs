@@ -1,0 +1,75 @@
+//! Builds the probes reproducibly, with tools of fixed versions that it fetches into the lab's cache.
+
+use std::{env, fs, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use lab::{packages, process::output, workspace};
+
+use crate::{home, run};
+
+/// Another compiler or linker gives other bytes.
+const RUST: &str = "1.95.0";
+const LINKER: &str = "0.10.3";
+const TARGET: &str = "bpfel-unknown-none";
+const COMMITTED: &str = "tracer/bpf/probes.o";
+
+fn linker() -> Result<PathBuf> {
+    let root = packages::cache()?.join(format!("bpf-linker-{LINKER}"));
+    if !root.join("bin/bpf-linker").exists() {
+        run(lab::cargo().args(["install", "bpf-linker", "--locked", "--version", LINKER, "--root"]).arg(&root))?;
+    }
+    Ok(root.join("bin/bpf-linker"))
+}
+
+pub fn build(check: bool) -> Result<()> {
+    let version = output(Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).arg("--version"))?;
+    ensure!(
+        version.contains(&format!(" {RUST} ")),
+        "the probes are built with Rust {RUST}, and this is {}; run `cargo +{RUST} xtask build-ebpf`",
+        version.trim()
+    );
+    let library = packages::package("rust-src", RUST)?.join("lib/rustlib/src/rust/library");
+    let mut flags = vec![
+        r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+        // Version 3 has the atomic instructions.
+        "-Ctarget-cpu=v3".into(),
+        "-Clink-arg=--btf".into(),
+        format!("-Clinker={}", linker()?.display()),
+        format!("--remap-path-prefix={}=/whodid", workspace().display()),
+        format!("--remap-path-prefix={}=/rust", library.display()),
+    ];
+    run(lab::cargo().args(["fetch", "--locked", "--target", TARGET]))?;
+    for registry in fs::read_dir(home("CARGO_HOME", ".cargo")?.join("registry/src"))? {
+        flags.push(format!("--remap-path-prefix={}=/crates", registry?.path().display()));
+    }
+    let target_dir = workspace().join("target/probes");
+    let cargo = |subcommand: &str| {
+        let mut command = lab::cargo();
+        command.args([
+            subcommand,
+            "--locked",
+            "--package=whodid-ebpf",
+            "--features=probes",
+            "--profile=bpf",
+            "-Zbuild-std=core",
+            "--target",
+            TARGET,
+        ]);
+        command.arg("--target-dir").arg(&target_dir);
+        command
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        command
+    };
+    run(&mut cargo("build"))?;
+    let built = fs::read(target_dir.join(TARGET).join("bpf/probes")).context("cargo built no probes")?;
+    if !check {
+        return Ok(fs::write(workspace().join(COMMITTED), built)?);
+    }
+    ensure!(
+        built == fs::read(workspace().join(COMMITTED))?,
+        "{COMMITTED} is out of date; run `cargo xtask build-ebpf` and commit it"
+    );
+    run(cargo("clippy").args(["--", "-Dwarnings"]))
+}

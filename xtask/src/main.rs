@@ -1,0 +1,77 @@
+//! Development tasks: `cargo xtask --help`.
+
+mod bench;
+mod demo;
+mod ebpf;
+mod install;
+
+use std::{env, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Start a real control plane with audit logging off, and find out who recreates a Secret
+    Demo,
+    /// Run all tests
+    Test {
+        /// Build as yourself, and run the tests as root so that they can load probes
+        #[arg(long)]
+        sudo: bool,
+        /// Passed to the test harness, such as a name to filter by
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Rebuild tracer/bpf/probes.o
+    BuildEbpf {
+        /// Lint the probes, and fail if the committed object differs
+        #[arg(long)]
+        check: bool,
+    },
+    /// Install the last commit as a user would, and trace a server with it
+    InstallTest {
+        /// Build without optimisation, which is quicker
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Measure what whodid costs
+    Bench(bench::Args),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test { sudo, arguments } => test(sudo, &arguments),
+        Task::BuildEbpf { check } => ebpf::build(check),
+        Task::InstallTest { debug } => install::test(debug),
+        Task::Bench(args) => args.run(),
+    }
+}
+
+fn test(sudo: bool, arguments: &[String]) -> Result<()> {
+    let mut command = lab::cargo();
+    command.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]).args(arguments);
+    command.env("WHODID_BIN", lab::capture::binary()?).env("WHODID_LAB_CACHE", lab::packages::cache()?);
+    if sudo {
+        std::fs::create_dir_all(lab::packages::cache()?)?;
+        command.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env");
+    }
+    run(&mut command)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let name =
+        format!("{} {}", command.get_program().display(), command.get_args().next().unwrap_or_default().display());
+    let status = command.status().with_context(|| format!("cannot run `{name}`"))?;
+    ensure!(status.success(), "`{name}` ended with {status}");
+    Ok(())
+}
+
+fn home(variable: &str, default: &str) -> Result<std::path::PathBuf> {
+    env::var_os(variable)
+        .map(Into::into)
+        .or_else(|| Some(env::home_dir()?.join(default)))
+        .with_context(|| format!("set {variable}"))
+}
