@@ -73,6 +73,7 @@ impl Endpoint {
             (blocking::Client::builder().no_proxy().timeout(Duration::from_secs(100)).retry(reqwest::retry::never()))
                 .redirect(reqwest::redirect::Policy::none())
                 .user_agent("lab/1.0")
+                .no_gzip()
                 .tls_certs_only([Certificate::from_pem(self.ca.as_bytes())?]);
         if let Some(pair) = &credential.cert {
             builder = builder.identity(Identity::from_pem(format!("{}{}", pair.cert, pair.key).as_bytes())?);

@@ -5,10 +5,12 @@ pub mod backend;
 pub mod capture;
 pub mod client;
 pub mod cluster;
+pub mod helm;
 pub mod objects;
 pub mod packages;
 pub mod pki;
 pub mod process;
+pub mod proxy;
 pub mod raw;
 pub mod workload;
 

@@ -6,9 +6,11 @@
 
 pub mod capture;
 pub mod cli;
+mod files;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 pub mod gobin;
 pub mod k8s;
+pub mod kubeconfig;
 pub mod pipeline;
 pub mod policy;
 pub mod record;
@@ -17,6 +19,7 @@ pub mod shutdown;
 pub mod sink;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod sys;
+mod tls;
 
 /// Makes a property test repeatable.
 #[cfg(test)]

@@ -1,8 +1,12 @@
 //! Builds the probes reproducibly, with tools of fixed versions that it fetches into the lab's cache.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use lab::{packages, process::output, workspace};
 
 use crate::{home, run};
@@ -22,7 +26,8 @@ fn linker() -> Result<PathBuf> {
 }
 
 pub fn build(check: bool) -> Result<()> {
-    let version = output(Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).arg("--version"))?;
+    let rustc = |flag: &str| output(Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).arg(flag));
+    let version = rustc("--version")?;
     ensure!(
         version.contains(&format!(" {RUST} ")),
         "the probes are built with Rust {RUST}, and this is {}; run `cargo +{RUST} xtask build-ebpf`",
@@ -63,7 +68,16 @@ pub fn build(check: bool) -> Result<()> {
         command
     };
     run(&mut cargo("build"))?;
-    let built = fs::read(target_dir.join(TARGET).join("bpf/probes")).context("cargo built no probes")?;
+
+    // DWARF and mangled names hold hashes that depend on where the sources are. The kernel needs neither.
+    let (linked, stripped) = (target_dir.join(TARGET).join("bpf/probes"), target_dir.join("probes.o"));
+    let objcopy = Path::new(rustc("--print=target-libdir")?.trim()).with_file_name("bin/rust-objcopy");
+    run(Command::new(objcopy).arg("--strip-debug").arg(linked).arg(&stripped))?;
+    let built = fs::read(stripped)?;
+    ensure!(
+        !built.windows(4).any(|bytes| bytes == b"\0_RN"),
+        "a function of the probes is neither `inline(always)` nor `no_mangle`"
+    );
     if !check {
         return Ok(fs::write(workspace().join(COMMITTED), built)?);
     }

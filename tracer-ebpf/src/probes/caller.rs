@@ -103,19 +103,22 @@ pub fn announce(slot: u32, request: &mut state::Request) -> Option<()> {
 /// Notes a context that may know more about its request's caller than those seen before.
 #[inline(always)]
 pub fn observe(context: Iface, adopt: bool) {
-    scratch::with(|slot| {
-        let chain = context::walk(slot, context)?;
-        if chain.root == 0 {
-            return Some(());
-        }
-        let request = if adopt { state::adopt(chain.root) } else { state::find(chain.root) };
-        let Some(request) = request.filter(|request| chain.depth() > request.depth) else { return Some(()) };
-        (request.depth, request.context) = (chain.depth(), context);
-        if layout!(report_reads) != 0 || is_read(chain.info) != Some(true) {
-            announce(slot, request)?;
-        }
-        Some(())
-    });
+    scratch::with(
+        #[inline(always)]
+        |slot| {
+            let chain = context::walk(slot, context)?;
+            if chain.root == 0 {
+                return Some(());
+            }
+            let request = if adopt { state::adopt(chain.root) } else { state::find(chain.root) };
+            let Some(request) = request.filter(|request| chain.depth() > request.depth) else { return Some(()) };
+            (request.depth, request.context) = (chain.depth(), context);
+            if layout!(report_reads) != 0 || is_read(chain.info) != Some(true) {
+                announce(slot, request)?;
+            }
+            Some(())
+        },
+    );
 }
 
 /// Sets a flag on the request that an inner `*http.Request` belongs to.

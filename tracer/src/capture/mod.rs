@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 pub mod ebpf;
+pub mod proxy;
 
 use std::sync::Arc;
 

@@ -37,7 +37,7 @@ pub struct Args {
     node_name: Option<String>,
     /// The folder for the store (no effect yet)
     #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// Keep no store
     #[arg(long)]
     no_store: bool,

@@ -5,11 +5,14 @@ mod agent;
 mod capture;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod doctor;
+mod proxy;
 
 use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::render::words::escape;
 
@@ -25,13 +28,17 @@ struct Cli {
 enum Command {
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Agent(agent::Args),
+    Proxy(proxy::Args),
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Doctor(doctor::Args),
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    // Libraries log requests and their headers, so only whodid's own messages are let through.
+    let messages =
+        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(messages).with(Targets::new().with_target("whodid", Level::INFO)).init();
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -47,6 +54,7 @@ fn run(command: Command) -> Result<()> {
     match command {
         #[cfg(all(feature = "ebpf", target_os = "linux"))]
         Command::Agent(args) => args.run(),
+        Command::Proxy(args) => args.run(),
         #[cfg(all(feature = "ebpf", target_os = "linux"))]
         Command::Doctor(args) => args.run(),
     }

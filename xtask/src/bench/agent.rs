@@ -5,13 +5,12 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use lab::{
     capture::Capture,
-    client::Client,
     cluster::Cluster,
-    objects::{CONFIG_MAPS, generated, named},
+    objects::{CONFIG_MAPS, named},
     packages::LATEST,
 };
 
-use super::{load, median};
+use super::{costs, load, median};
 
 const REQUESTS: usize = 3000;
 
@@ -29,10 +28,11 @@ pub fn run(rounds: usize) -> Result<()> {
         agent.process.memory("VmHWM")?
     );
 
-    let clients: Vec<Client> = clusters.iter().map(|cluster| cluster.server.admin.clone()).collect();
-    load(&clients, 1, |client, _| client.post(CONFIG_MAPS, &named("read"))?.ok().map(drop))?;
+    let ports = clusters.each_ref().map(|cluster| cluster.server.endpoint.port);
+    for cluster in &clusters {
+        cluster.server.admin.post(CONFIG_MAPS, &named("read"))?.ok()?;
+    }
     let processes: Vec<_> = clusters.iter().map(|cluster| &cluster.server.process).chain([&agent.process]).collect();
-    let cpu = || processes.iter().map(|process| Ok(process.cpu()?.as_secs_f64())).collect::<Result<Vec<_>>>();
 
     println!("CPU per request, and against the untraced server (median of {rounds} rounds of {REQUESTS})");
     println!(
@@ -41,30 +41,16 @@ pub fn run(rounds: usize) -> Result<()> {
     );
     // Of every three requests, this many are creates and the rest are GETs.
     for (label, creates) in [("GET", 0), ("1 create to 2 GETs", 1), ("create", 3)] {
-        let mut costs = vec![];
-        // The first round only warms up.
-        for _ in 0..=rounds {
-            let before = cpu()?;
-            load(&clients, REQUESTS, |client, n| {
-                if n % 3 < creates {
-                    client.post(CONFIG_MAPS, &generated("made-"))
-                } else {
-                    client.get(&format!("{CONFIG_MAPS}/read"))
-                }?
-                .ok()
-                .map(drop)
-            })?;
-            let mut cost: Vec<f64> =
-                cpu()?.iter().zip(before).map(|(after, before)| (after - before) * 1e6 / REQUESTS as f64).collect();
-            cost[4] += cost[3];
-            costs.push(cost);
-        }
-        print!("{label:<20}{:>7.0} µs", median(costs[1..].iter().map(|cost| cost[0])));
+        let mut costs = costs(rounds, &processes, REQUESTS, || {
+            load::together(&ports, REQUESTS * creates / 3, REQUESTS * (3 - creates) / 3)
+        })?;
+        costs.iter_mut().for_each(|cost| cost[4] += cost[3]);
+        print!("{label:<20}{:>7.0} µs", median(costs.iter().map(|cost| cost[0])));
         for column in 1..5 {
             print!(
                 "{:>7.0} µs {:.3}",
-                median(costs[1..].iter().map(|cost| cost[column])),
-                median(costs[1..].iter().map(|cost| cost[column] / cost[0]))
+                median(costs.iter().map(|cost| cost[column])),
+                median(costs.iter().map(|cost| cost[column] / cost[0]))
             );
         }
         println!();

@@ -1,12 +1,12 @@
 //! Benchmarks. Each compares things within one run; docs/performance.md has the method.
 
 mod agent;
-
-use std::thread;
+mod load;
+mod proxy;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use lab::client::Client;
+use lab::process::Process;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +20,7 @@ pub struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Agent,
+    Proxy,
 }
 
 impl Args {
@@ -28,6 +29,7 @@ impl Args {
         for part in if self.parts.is_empty() { Part::value_variants() } else { &self.parts } {
             match part {
                 Part::Agent => agent::run(self.rounds.into())?,
+                Part::Proxy => proxy::run(self.rounds.into())?,
             }
         }
         Ok(())
@@ -40,18 +42,19 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
-/// Sends `count` requests through each client. Every thread goes round all of them, so that they
-/// are loaded at the same time and meet the same noise.
-fn load(clients: &[Client], count: usize, request: impl Fn(&Client, usize) -> Result<()> + Sync) -> Result<()> {
-    const THREADS: usize = 8;
-    thread::scope(|scope| {
-        let request = &request;
-        let work = move |first: usize| {
-            (first..count).step_by(THREADS).try_for_each(|n| {
-                (0..clients.len()).try_for_each(|turn| request(&clients[(n + turn) % clients.len()], n))
-            })
-        };
-        let threads: Vec<_> = (0..THREADS).map(|first| scope.spawn(move || work(first))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("a load thread panicked"))
-    })
+/// For each round, each process's CPU microseconds per request. One more round warms up.
+fn costs(
+    rounds: usize,
+    processes: &[&Process],
+    requests: usize,
+    load: impl Fn() -> Result<()>,
+) -> Result<Vec<Vec<f64>>> {
+    let cpu = || processes.iter().map(|process| Ok(process.cpu()?.as_secs_f64())).collect::<Result<Vec<_>>>();
+    load()?;
+    let round = |_| {
+        let before = cpu()?;
+        load()?;
+        Ok(cpu()?.iter().zip(before).map(|(after, before)| (after - before) * 1e6 / requests as f64).collect())
+    };
+    (0..rounds).map(round).collect()
 }

@@ -1,0 +1,123 @@
+//! A caller's own `--as`, read as in k8s.io/apiserver/pkg/endpoints/filters/impersonation.go.
+
+use http::{HeaderMap, HeaderValue, StatusCode};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::{Api, api::PostParams};
+use percent_encoding::percent_decode_str;
+
+use super::{super::refusal::Refusal, HeaderNames, add_standard_group};
+use crate::record::User;
+
+/// Each part costs a review.
+const MAX_PARTS: usize = 128;
+
+pub struct Wish {
+    asked: User,
+    pub(super) headers: HeaderMap,
+}
+
+impl Wish {
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+        let bad = |cause: &str| {
+            Refusal::new(StatusCode::BAD_REQUEST, format!("whodid proxy: the Impersonate headers {cause}"))
+        };
+        let text = |value: &HeaderValue| String::from_utf8(value.as_bytes().to_vec()).map_err(|_| bad("are not UTF-8"));
+        let first = |name| headers.get(name).map_or(Ok(String::new()), text);
+        let mut asked = User { name: first("impersonate-user")?, uid: first("impersonate-uid")?, ..User::default() };
+        for (name, value) in headers {
+            if name == "impersonate-group" {
+                asked.groups.push(text(value)?);
+            } else if let Some(key) = name.as_str().strip_prefix("impersonate-extra-") {
+                asked
+                    .extra
+                    .entry(percent_decode_str(key).decode_utf8().map_err(|_| bad("are not UTF-8"))?.into())
+                    .or_default()
+                    .push(text(value)?);
+            }
+        }
+        if asked == User::default() {
+            return Ok(None);
+        }
+        if asked.groups.len() + asked.extra.values().flatten().count() > MAX_PARTS {
+            return Err(bad(&format!("have more than {MAX_PARTS} groups and extras")));
+        }
+        // They are spelled anew, so that the server gets exactly what was read here.
+        let headers = HeaderNames::impersonation()
+            .spell(&asked)
+            .ok_or_else(|| bad("name no user, or have an empty or padded value"))?;
+        Ok(Some(Self { asked, headers }))
+    }
+
+    fn service_account(&self) -> Option<(&str, &str)> {
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.trim_matches('-') == label
+                && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        self.asked.service_account().filter(|(namespace, name)| {
+            namespace.len() <= 63 && is_label(namespace) && name.len() <= 253 && name.split('.').all(is_label)
+        })
+    }
+
+    /// Whom the server makes of it.
+    pub fn user(&self) -> User {
+        let mut user = self.asked.clone();
+        if let Some((namespace, _)) = self.service_account().filter(|_| user.groups.is_empty()) {
+            user.groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+        }
+        add_standard_group(&mut user);
+        user
+    }
+
+    /// Asks the server, part by part, whether it would let `caller` do this.
+    pub(super) async fn authorize(&self, caller: &User, client: &kube::Client) -> Result<(), Refusal> {
+        const AUTHENTICATION: &str = "authentication.k8s.io";
+        let asked = &self.asked;
+        let mut parts = vec![match self.service_account() {
+            Some((namespace, name)) => {
+                ResourceAttributes { namespace: Some(namespace.into()), ..attributes("", "serviceaccounts", "", name) }
+            }
+            None => attributes("", "users", "", &asked.name),
+        }];
+        parts.extend(asked.groups.iter().map(|group| attributes("", "groups", "", group)));
+        parts.extend(asked.extra.iter().flat_map(|(key, values)| {
+            values.iter().map(move |value| attributes(AUTHENTICATION, "userextras", key, value))
+        }));
+        parts.extend((!asked.uid.is_empty()).then(|| attributes(AUTHENTICATION, "uids", "", &asked.uid)));
+
+        for part in parts {
+            let (resource, name) = (part.resource.clone().unwrap_or_default(), part.name.clone().unwrap_or_default());
+            let spec = SubjectAccessReviewSpec {
+                user: Some(caller.name.clone()),
+                uid: Some(caller.uid.clone()),
+                groups: Some(caller.groups.clone()),
+                extra: Some(caller.extra.clone()),
+                resource_attributes: Some(part),
+                ..Default::default()
+            };
+            let review = Api::all(client.clone())
+                .create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() })
+                .await;
+            let review =
+                review.map_err(|error| Refusal::unavailable(format!("cannot check the impersonation: {error}")))?;
+            if !review
+                .status
+                .is_some_and(|status| status.allowed && status.evaluation_error.is_none_or(|error| error.is_empty()))
+            {
+                let message = format!(
+                    "{resource} {name:?} is forbidden: User {:?} cannot impersonate resource {resource:?}",
+                    caller.name
+                );
+                return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The right to impersonate one thing.
+pub(super) fn attributes(group: &str, resource: &str, subresource: &str, name: &str) -> ResourceAttributes {
+    let [verb, version, group, resource, subresource, name] =
+        ["impersonate", "v1", group, resource, subresource, name].map(|text| Some(text.to_owned()));
+    ResourceAttributes { verb, version, group, resource, subresource, name, ..Default::default() }
+}

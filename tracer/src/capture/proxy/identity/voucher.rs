@@ -1,0 +1,122 @@
+//! The only owner of connections that hold a credential of the proxy's.
+//!
+//! Impersonation fails open: a request without its headers would run as the proxy. So the pool is
+//! private, and the one way to it takes a [`Vouched`], which always holds a user's name.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use http::{HeaderMap, Request, Response};
+use hyper::body::Incoming;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::{
+    Api,
+    api::PostParams,
+    client::{Body, ConfigExt},
+};
+use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
+
+use super::{
+    super::{
+        refusal::Refusal,
+        upstream::{Pool, Sharing, Stream},
+    },
+    AUTHENTICATED, HeaderNames, Stripped, Wish,
+    certificate::CREDENTIAL_ID,
+    impersonation::attributes,
+    token::{review_request, who_am_i},
+};
+use crate::record::User;
+
+/// Adds the kubeconfig's token to a request, and renews it when it is due.
+type AddToken = BoxCloneSyncService<Request<Body>, Response<HeaderMap>, BoxError>;
+
+pub struct Voucher {
+    pool: Pool,
+    names: Arc<HeaderNames>,
+    /// `None` for a front proxy, where the server checks a caller's `--as` itself.
+    reviewer: Option<kube::Client>,
+    token: Option<AddToken>,
+}
+
+/// The headers that name a verified caller.
+pub struct Vouched(HeaderMap);
+
+impl Voucher {
+    pub async fn impersonating(config: &kube::Config, client: kube::Client) -> Result<Self> {
+        let may = async |attributes: ResourceAttributes| -> Result<bool> {
+            let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+            let review = Api::all(client.clone())
+                .create(&PostParams::default(), &SelfSubjectAccessReview { spec, ..Default::default() })
+                .await?;
+            Ok(review.status.is_some_and(|status| status.allowed))
+        };
+        if !may(attributes("", "groups", "", AUTHENTICATED)).await? {
+            tracing::warn!(
+                "the proxy's credential may not impersonate, so callers with certificates will get 403; grant that, or give --front-proxy-cert"
+            );
+        } else if !may(attributes("authentication.k8s.io", "userextras", CREDENTIAL_ID, "")).await? {
+            tracing::warn!(
+                "the proxy's credential may not impersonate userextras/{CREDENTIAL_ID}, so from Kubernetes 1.32 callers with certificates will get 403; grant that"
+            );
+        }
+        let headers_of = service_fn(|request: Request<Body>| {
+            std::future::ready(Ok::<_, BoxError>(Response::new(request.into_parts().0.headers)))
+        });
+        let token = config.auth_layer()?.map(|layer| BoxCloneSyncService::new(layer.layer(headers_of)));
+        Ok(Self {
+            pool: Pool::new(config)?,
+            names: Arc::new(HeaderNames::impersonation()),
+            reviewer: Some(client),
+            token,
+        })
+    }
+
+    /// A certificate that the server knows only as an ordinary client would make every caller that
+    /// client, so this first checks that the server believes its headers.
+    pub async fn front_proxy(config: &kube::Config, names: Arc<HeaderNames>) -> Result<Self> {
+        let pool = Pool::new(config)?;
+        let probe =
+            User { name: "whodid:front-proxy-check".into(), groups: vec!["whodid:check".into()], ..User::default() };
+        let headers = names.spell(&probe).context("the cluster names no request headers for users and groups")?;
+        let seen = who_am_i(&pool, Stripped::new(review_request()?, &names).with(headers)).await;
+        let remedy = "it must come from --requestheader-client-ca-file, with a name in --requestheader-allowed-names";
+        let seen = seen.with_context(|| format!("the server refuses the front-proxy certificate ({remedy})"))?;
+        ensure!(
+            seen.name == probe.name,
+            "the server takes the front-proxy certificate for the user {}; {remedy}",
+            seen.name
+        );
+        Ok(Self { pool, names, reviewer: None, token: None })
+    }
+
+    /// `caller` must come from a verified certificate.
+    pub async fn vouch(&self, caller: &User, wish: Option<&Wish>) -> Result<Vouched, Refusal> {
+        let own = || {
+            self.names
+                .spell(caller)
+                .ok_or_else(|| Refusal::unauthorized("the client certificate's user cannot be passed on"))
+        };
+        let mut headers = match (wish, &self.reviewer) {
+            (None, _) => own()?,
+            (Some(wish), Some(reviewer)) => {
+                Box::pin(wish.authorize(caller, reviewer)).await?;
+                wish.headers.clone()
+            }
+            (Some(wish), None) => {
+                let mut headers = own()?;
+                headers.extend(wish.headers.clone());
+                headers
+            }
+        };
+        if let Some(token) = self.token.clone() {
+            let added = token.oneshot(Request::new(Body::empty())).await;
+            headers.extend(added.map_err(|_| Refusal::unavailable("cannot renew the proxy's own token"))?.into_body());
+        }
+        Ok(Vouched(headers))
+    }
+
+    pub async fn send(&self, request: Stripped, vouched: Vouched) -> Result<(Response<Incoming>, Stream), Refusal> {
+        self.pool.send(request.with(vouched.0), Sharing::Multiplexed).await
+    }
+}

@@ -1,0 +1,63 @@
+//! The one TLS stack and crypto provider, and PEM files for it.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, LazyLock},
+};
+
+use anyhow::{Context, Result, ensure};
+use rustls::{
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere with a C compiler")]
+pub static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+
+pub fn read_pem(path: &Path) -> Result<String> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {} as PEM text", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+    ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+    Ok(certificates)
+}
+
+/// The files of a certificate and its key.
+#[derive(Clone, Debug)]
+pub struct PairFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+/// Their content. It cannot be printed.
+#[derive(Clone, PartialEq)]
+pub struct PairPem {
+    pub cert: String,
+    pub key: String,
+}
+
+impl PairFiles {
+    /// Fails unless both parse, and belong together.
+    pub fn read(&self) -> Result<PairPem> {
+        let pem = PairPem { cert: read_pem(&self.cert)?, key: read_pem(&self.key)? };
+        pem.parse().with_context(|| format!("cannot use {} with {}", self.cert.display(), self.key.display()))?;
+        Ok(pem)
+    }
+}
+
+impl PairPem {
+    pub fn parse(&self) -> Result<CertifiedKey> {
+        let chain = certificates(&self.cert).context("bad certificate file")?;
+        // The parser's own message may quote the key.
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())
+            .ok()
+            .context("the key file holds no unencrypted PEM private key")?;
+        CertifiedKey::from_der(chain, key, &PROVIDER).context("the key is unusable, or is not the certificate's")
+    }
+}
