@@ -17,12 +17,11 @@ use crate::{
     wait_for,
 };
 
-/// Builds whodid with a cargo profile, and gives its path.
-pub fn build(profile: &str) -> Result<PathBuf> {
+fn build() -> Result<PathBuf> {
     let mut cargo = crate::cargo();
-    cargo.args(["build", "--locked", "--bins", "--message-format=json-render-diagnostics", "--profile", profile]);
-    // With the whole workspace, a debug build shares its dependencies with the tests.
-    cargo.args(if profile == "dev" { &["--workspace"][..] } else { &["--package", "whodid"] });
+    cargo.args(["build", "--locked", "--bins", "--message-format=json-render-diagnostics"]);
+    // With the whole workspace, it shares its dependencies with the tests and the tasks.
+    cargo.arg("--workspace").args((!cfg!(debug_assertions)).then_some("--release"));
     let output = cargo.stderr(std::process::Stdio::inherit()).output()?;
     ensure!(output.status.success(), "cannot build whodid");
     let artifacts = json_lines(&String::from_utf8(output.stdout)?)?;
@@ -33,18 +32,11 @@ pub fn build(profile: &str) -> Result<PathBuf> {
     Ok(path.context("cargo built no whodid")?.into())
 }
 
-static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-
-/// Makes [`binary`] a release build.
-pub fn use_release_build() -> Result<()> {
-    BINARY.set(Ok(build("release")?)).map_err(|_| anyhow!("whodid was built already"))
-}
-
-/// `WHODID_BIN`, or else a fresh debug build.
+/// `WHODID_BIN`, or else a fresh build that is optimised if this program is.
 pub fn binary() -> Result<PathBuf> {
+    static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let find = || {
-        env::var_os("WHODID_BIN")
-            .map_or_else(|| build("dev").map_err(|error| format!("{error:#}")), |path| Ok(path.into()))
+        env::var_os("WHODID_BIN").map_or_else(|| build().map_err(|error| format!("{error:#}")), |path| Ok(path.into()))
     };
     BINARY.get_or_init(find).clone().map_err(|error| anyhow!(error))
 }

@@ -12,6 +12,7 @@ pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod raw;
+pub mod scene;
 pub mod workload;
 
 use std::{

@@ -106,6 +106,10 @@ impl Selected {
         config.map_err(first_line).with_context(|| format!("cannot use the kubeconfig {}", self.origin))
     }
 
+    pub fn namespace(&self) -> Option<&str> {
+        self.config.contexts.first()?.context.as_ref()?.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+
     /// If this kubeconfig was written by a proxy, that proxy's data folder.
     pub fn proxy_folder(&self) -> Option<PathBuf> {
         let extension = self.cluster().1?.extensions.as_ref()?.iter().find(|extension| extension.name == EXTENSION)?;

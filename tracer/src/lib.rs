@@ -6,6 +6,7 @@
 
 pub mod capture;
 pub mod cli;
+mod cluster;
 mod files;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 pub mod gobin;
@@ -13,10 +14,12 @@ pub mod k8s;
 pub mod kubeconfig;
 pub mod pipeline;
 pub mod policy;
+pub mod query;
 pub mod record;
 pub mod render;
 pub mod shutdown;
 pub mod sink;
+pub mod store;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod sys;
 mod tls;

@@ -1,37 +1,33 @@
 //! The Secret that comes back.
 
+use std::{thread, time::Duration};
+
 use anyhow::Result;
 use lab::{
-    capture::{self, Capture},
-    cluster::Cluster,
+    capture,
     objects::{SECRETS, secret},
-    proxy::Proxy,
+    scene::{Mode, Scene},
 };
 
 pub fn run() -> Result<()> {
     capture::binary()?;
     println!("Starting etcd and kube-apiserver, with audit logging off.");
-    let cluster = Cluster::start()?;
-    let account = cluster.server.service_account("fleet", "agent", "agent-7d9c")?;
-    cluster.server.admin.post(SECRETS, &secret("app-secret"))?.ok()?;
-
-    let (mut whodid, endpoint, kubeconfig) = if lab::can_trace() {
-        println!("Attaching the eBPF agent to the running server.");
-        (
-            Capture::agent(&cluster.base, &cluster.server, "-o text")?,
-            cluster.server.endpoint.clone(),
-            cluster.kubeconfig()?,
-        )
+    let mode = if lab::can_trace() {
+        println!("The eBPF agent attaches to the running server.");
+        Mode::Agent
     } else {
         println!("Without root there is no eBPF, so this demo uses the proxy.");
-        let Proxy { capture, endpoint, kubeconfig } = Proxy::start(&cluster, "-o text")?;
-        (capture, endpoint, kubeconfig)
+        Mode::Proxy
     };
+    let scene = Scene::start(mode, "-o none")?;
+    let fleet = scene.workload("fleet", "agent")?.with("user-agent", "fleetagent/v0.9");
+    fleet.post(SECRETS, &secret("app-secret"))?.ok()?;
+
     println!("\n$ kubectl delete secret app-secret");
-    print!("{}", cluster.base.kubectl(&kubeconfig, "delete secret app-secret")?);
-    endpoint.client(&account)?.with("user-agent", "fleetagent/v0.9").post(SECRETS, &secret("app-secret"))?.ok()?;
-    println!("\nAnd yet it is back. whodid saw who did it:\n");
-    whodid.terminate()?;
-    print!("{}", whodid.text()?);
+    print!("{}", scene.kubectl("delete secret app-secret")?);
+    thread::sleep(Duration::from_secs(2));
+    fleet.post(SECRETS, &secret("app-secret"))?.ok()?;
+    println!("\nAnd yet it is back.\n\n$ whodid secret/app-secret");
+    print!("{}", scene.ask("secret/app-secret")?);
     Ok(())
 }

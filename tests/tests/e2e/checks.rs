@@ -57,3 +57,12 @@ pub fn effects(record: &Value) -> Option<Vec<String>> {
         |effect: &Value| format!("{} {} {}", text(&effect["op"]), text(&effect["resource"]), text(&effect["name"]));
     Some(record["effects"].as_array()?.iter().map(describe).collect())
 }
+
+/// `text` has each of `parts`, in this order.
+#[track_caller]
+pub fn says(text: &str, parts: &[&str]) {
+    let mut rest = text;
+    for part in parts {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("no `{part}` in its place in:\n{text}")).1;
+    }
+}

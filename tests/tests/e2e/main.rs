@@ -3,3 +3,4 @@
 mod agent;
 mod checks;
 mod proxy;
+mod queries;

@@ -1,8 +1,7 @@
 use anyhow::Result;
-use bytesize::ByteSize;
 
-use super::capture;
-use crate::capture::ebpf;
+use super::{capture, values};
+use crate::{capture::ebpf, store};
 
 /// Record the API servers on this machine with eBPF (needs root)
 #[derive(clap::Args)]
@@ -21,16 +20,16 @@ pub struct Args {
 }
 
 fn ring_size(text: &str) -> Result<u32, String> {
-    let size = text.parse::<ByteSize>()?;
-    if !(ByteSize::kib(64)..=ByteSize::gib(1)).contains(&size) {
-        return Err("it must be from 64KiB to 1GiB".into());
-    }
-    Ok((size.as_u64() as u32).next_power_of_two())
+    let size = u32::try_from(values::size(text)?).ok().filter(|size| (64 << 10..=1 << 30).contains(size));
+    Ok(size.ok_or("it must be from 64KiB to 1GiB")?.next_power_of_two())
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
         let options = ebpf::Options { pids: self.pids, ring_bytes: self.ring_buffer_size };
-        self.capture.run(|recorder, shutdown| ebpf::run(&options, recorder, shutdown))
+        // Before the store, whose folder an ordinary user could not create either.
+        ebpf::Check::require_all(&ebpf::host::checks())?;
+        let data_dir = self.capture.data_dir.clone().unwrap_or_else(|| store::AGENT_FOLDER.into());
+        self.capture.run(&data_dir, |recorder, shutdown| ebpf::run(&options, recorder, shutdown))
     }
 }

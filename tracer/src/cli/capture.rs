@@ -2,13 +2,15 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
 use clap::ValueEnum;
 
+use super::values;
 use crate::{
     capture::Recorder,
     k8s::uri::Redaction,
@@ -17,6 +19,7 @@ use crate::{
     render::Format,
     shutdown::Shutdown,
     sink::{Sink, stdout::Stdout},
+    store::{Limits, Store},
 };
 
 #[derive(clap::Args)]
@@ -35,12 +38,21 @@ pub struct Args {
     /// The name to put in each record [default: the host name]
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
     node_name: Option<String>,
-    /// The folder for the store (no effect yet)
+    /// The folder for the store [default: /var/lib/whodid; for the proxy, one for each cluster in your state folder]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// Keep no store
     #[arg(long)]
     no_store: bool,
+    /// How long the store keeps records
+    #[arg(long, value_name = "DURATION", default_value = "14d", value_parser = values::duration)]
+    retention: Duration,
+    /// How large the store may get
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::store_size)]
+    max_store_size: u64,
+    /// Store nothing while the disk has less free [default: 1GiB or 5% of the disk, whichever is less]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    min_free_space: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -60,7 +72,7 @@ enum Recorded {
 
 impl Args {
     /// Runs a capture, and then lets the sinks finish.
-    pub fn run(&self, capture: impl FnOnce(Recorder, &Shutdown) -> Result<()>) -> Result<()> {
+    pub fn run(&self, data_dir: &Path, capture: impl FnOnce(Recorder, &Shutdown) -> Result<()>) -> Result<()> {
         let shutdown = Shutdown::on_signals()?;
         let node: Arc<str> =
             self.node_name.clone().unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()).into();
@@ -73,7 +85,18 @@ impl Args {
             Recorded::Writes => Policy::Writes,
             Recorded::All => Policy::All,
         };
-        let pipeline = Pipeline::start(&node, policy, sinks)?;
+        let mut last_run = None;
+        if !self.no_store {
+            let limits = Limits {
+                retention: self.retention,
+                max_bytes: self.max_store_size,
+                min_free_bytes: self.min_free_space,
+            };
+            let store = Store::open(data_dir, limits, serde_json::to_string(&policy)?)?;
+            last_run = store.last_watched();
+            sinks.push(Box::new(store));
+        }
+        let pipeline = Pipeline::start(&node, policy, sinks, last_run)?;
         let redaction = if self.no_redact { Redaction::Off } else { Redaction::On };
         let outcome = capture(Recorder { node, redaction, pipeline: pipeline.clone() }, &shutdown);
         pipeline.close();

@@ -6,11 +6,19 @@ mod capture;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod doctor;
 mod proxy;
+mod query;
+mod question;
+mod values;
 
-use std::{io, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -18,7 +26,11 @@ use crate::render::words::escape;
 
 /// Tells who did what to a Kubernetes cluster, with audit logging off.
 #[derive(Parser)]
-#[command(name = "whodid", version)]
+#[command(name = "whodid", version, override_usage = "whodid TYPE/NAME [OPTIONS]\n       whodid <COMMAND>")]
+#[command(after_help = "Examples:
+  sudo whodid agent             record on a control-plane node
+  whodid proxy                  record a dev cluster, without root
+  whodid secret/app-secret      who created, changed and deleted it?")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,15 +38,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    History(query::History),
+    Log(query::Log),
+    Top(query::Top),
+    Helm(query::Helm),
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Agent(agent::Args),
     Proxy(proxy::Args),
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Examples:\n  source <(whodid completions bash)\n  whodid completions fish > ~/.config/fish/completions/whodid.fish"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(command_first(env::args_os().collect()));
     // Libraries log requests and their headers, so only whodid's own messages are let through.
     let messages =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
@@ -43,6 +66,9 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(usage) = error.downcast_ref::<clap::Error>() {
+                usage.exit();
+            }
             let lines: Vec<_> = format!("{error:#}").lines().map(|line| escape(line).into_owned()).collect();
             eprintln!("whodid: {}", lines.join("\n"));
             ExitCode::FAILURE
@@ -50,8 +76,45 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// As with kubectl, flags may come before the command. With no command, an object means `history`.
+fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let cli = Cli::command();
+    let valued: Vec<_> = cli
+        .get_subcommands()
+        .flat_map(|command| command.get_arguments())
+        .filter(|flag| flag.get_action().takes_values())
+        .collect();
+    let takes_value = |word: &str| {
+        valued.iter().any(|flag| {
+            flag.get_long().is_some_and(|long| word == format!("--{long}"))
+                || flag.get_short().is_some_and(|short| word == format!("-{short}"))
+        })
+    };
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
+    let positions: Vec<usize> =
+        (1..words.len()).filter(|at| !words[*at].starts_with('-') && !takes_value(&words[at - 1])).collect();
+    match positions[..] {
+        [first, ..] if words[first] == "help" || cli.find_subcommand(&words[first]).is_some() => {
+            arguments[1..=first].rotate_right(1)
+        }
+        [only] if !words[only].contains('/') => {}
+        [_, ..] => arguments.insert(1, "history".into()),
+        [] => {}
+    }
+    arguments
+}
+
 fn run(command: Command) -> Result<()> {
     match command {
+        Command::History(args) => args.run(),
+        Command::Log(args) => args.run(),
+        Command::Top(args) => args.run(),
+        Command::Helm(args) => args.run(),
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "whodid", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
         #[cfg(all(feature = "ebpf", target_os = "linux"))]
         Command::Agent(args) => args.run(),
         Command::Proxy(args) => args.run(),

@@ -2,7 +2,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::capture;
+use super::{capture, values};
 use crate::{capture::proxy, kubeconfig::Selection, tls::PairFiles};
 
 /// Record the clients that are pointed at a local proxy (needs no root)
@@ -16,7 +16,7 @@ use crate::{capture::proxy, kubeconfig::Selection, tls::PairFiles};
       --front-proxy-cert front.crt --front-proxy-key front.key")]
 pub struct Args {
     /// The address to serve on [default: a loopback port that stays the same for each cluster]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
     /// The serving certificate [default: one from a local CA]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -45,12 +45,6 @@ pub struct Args {
     capture: capture::Args,
 }
 
-/// `HOST:PORT`, or `:PORT` for every interface as in Go programs.
-pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.replace("localhost", "127.0.0.1") };
-    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8443".into())
-}
-
 impl Args {
     pub fn run(self) -> Result<()> {
         let pair = |cert: Option<PathBuf>, key| cert.zip(key).map(|(cert, key)| PairFiles { cert, key });
@@ -77,6 +71,6 @@ impl Args {
             cluster: self.cluster,
             data_dir: data_dir.context("there is no folder for the proxy's data; name one with --data-dir")?,
         };
-        self.capture.run(|recorder, shutdown| proxy::run(options, recorder, shutdown))
+        self.capture.run(&options.data_dir.clone(), |recorder, shutdown| proxy::run(options, recorder, shutdown))
     }
 }

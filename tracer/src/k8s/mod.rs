@@ -14,3 +14,9 @@ pub fn is_write(verb: &str) -> bool {
 pub fn is_channel(subresource: &str) -> bool {
     matches!(subresource, "exec" | "attach" | "portforward" | "proxy")
 }
+
+/// Splits `shop.v12`, as Helm names a revision, into `shop` and 12.
+pub fn split_revision(name: &str) -> Option<(&str, u32)> {
+    let (stem, number) = name.rsplit_once(".v")?;
+    Some((stem, number.parse().ok().filter(|_| !number.starts_with('+'))?))
+}

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, serde::Deserialize, PartialEq, serde::Serialize)]
 pub struct Resource {
     pub group: String,
     pub plural: String,

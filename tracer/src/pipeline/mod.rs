@@ -10,21 +10,34 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
+
 use self::outlet::Outlet;
-use crate::{policy::Policy, record::Record, sink::Sink};
+use crate::{
+    policy::Policy,
+    record::{Gap, Record, Time, Watch},
+    sink::Sink,
+};
 
 /// How long a shutdown waits for the sinks.
 const DRAIN: Duration = Duration::from_secs(5);
 
 pub struct Pipeline {
     policy: Policy,
+    /// Until when the last run recorded, for as long as this one has not begun to.
+    last_run: Mutex<Option<Time>>,
     outlets: Vec<Arc<Outlet>>,
 }
 
 impl Pipeline {
-    pub fn start(node: &Arc<str>, policy: Policy, sinks: Vec<Box<dyn Sink>>) -> std::io::Result<Arc<Self>> {
+    pub fn start(
+        node: &Arc<str>,
+        policy: Policy,
+        sinks: Vec<Box<dyn Sink>>,
+        last_run: Option<Time>,
+    ) -> std::io::Result<Arc<Self>> {
         let outlets = sinks.into_iter().map(|sink| Outlet::start(node.clone(), sink)).collect::<Result<_, _>>()?;
-        Ok(Arc::new(Self { policy, outlets }))
+        Ok(Arc::new(Self { policy, last_run: last_run.into(), outlets }))
     }
 
     pub fn policy(&self) -> &Policy {
@@ -38,6 +51,16 @@ impl Pipeline {
             for outlet in &self.outlets {
                 outlet.push(&record, weight);
             }
+        }
+    }
+
+    /// A capture calls this when it begins, at least once a second, and when it ends.
+    pub fn watched(&self, watch: &Watch) {
+        if let Some(from) = self.last_run.lock().take() {
+            self.submit(Record::Gap(Gap::new(&watch.origin.node, from, watch.since, "whodid was not running", None)));
+        }
+        for outlet in &self.outlets {
+            outlet.watched(watch);
         }
     }
 

@@ -10,8 +10,8 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 
 use crate::{
-    record::{Gap, Record, Time},
-    sink::Sink,
+    record::{Gap, Record, Time, Watch},
+    sink::{Batch, Sink},
 };
 
 /// By [`Record::weight`]. The batch being written may hold as much again.
@@ -21,6 +21,7 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Outlet {
     name: &'static str,
+    wants_watches: bool,
     queue: Mutex<Queue>,
     changed: Condvar,
 }
@@ -28,6 +29,7 @@ pub struct Outlet {
 #[derive(Default)]
 struct Queue {
     records: Vec<Arc<Record>>,
+    watches: Vec<Watch>,
     bytes: usize,
     overflow: Loss,
     closing: bool,
@@ -56,7 +58,12 @@ impl Loss {
 
 impl Outlet {
     pub fn start(node: Arc<str>, sink: Box<dyn Sink>) -> io::Result<Arc<Self>> {
-        let outlet = Arc::new(Self { name: sink.name(), queue: Mutex::default(), changed: Condvar::new() });
+        let outlet = Arc::new(Self {
+            name: sink.name(),
+            wants_watches: sink.wants_watches(),
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+        });
         let own = outlet.clone();
         thread::Builder::new().name(outlet.name.into()).spawn(move || {
             own.run(&node, sink);
@@ -73,7 +80,16 @@ impl Outlet {
         }
         queue.bytes += weight;
         queue.records.push(record.clone());
-        if queue.records.len() == 1 {
+        if queue.records.len() == 1 || (queue.bytes - weight..=queue.bytes).contains(&(QUEUE_BYTES / 2)) {
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn watched(&self, watch: &Watch) {
+        if self.wants_watches {
+            let mut queue = self.queue.lock();
+            queue.watches.retain(|older| (older.since, &older.origin) != (watch.since, &watch.origin));
+            queue.watches.push(watch.clone());
             self.changed.notify_all();
         }
     }
@@ -99,13 +115,19 @@ impl Outlet {
         loop {
             let mut queue = self.queue.lock();
             if failure.is_none() {
-                self.changed.wait_while(&mut queue, |queue| queue.records.is_empty() && !queue.closing);
+                self.changed.wait_while(&mut queue, |queue| {
+                    queue.records.is_empty() && queue.watches.is_empty() && !queue.closing
+                });
             }
             // A short wait turns a trickle into batches.
             let pause = if failure.is_some() { RETRY } else { sink.linger() };
-            self.changed.wait_while_for(&mut queue, |queue| !queue.closing, pause);
-            let mut batch = mem::take(&mut queue.records);
-            batch.extend(queue.overflow.take(node, || format!("{} was too slow", self.name)));
+            self.changed.wait_while_for(
+                &mut queue,
+                |queue| !queue.closing && (failure.is_some() || queue.bytes < QUEUE_BYTES / 2),
+                pause,
+            );
+            let mut batch = Batch { records: mem::take(&mut queue.records), watches: mem::take(&mut queue.watches) };
+            batch.records.extend(queue.overflow.take(node, || format!("{} was too slow", self.name)));
             queue.bytes = 0;
             let closing = queue.closing;
             drop(queue);
@@ -113,13 +135,13 @@ impl Outlet {
             if let Some(gap) =
                 failed.take(node, || format!("{} failed: {}", self.name, failure.as_deref().unwrap_or_default()))
             {
-                batch.insert(0, gap);
+                batch.records.insert(0, gap);
             }
             match sink.write(&batch) {
                 Ok(()) if failure.take().is_some() => tracing::info!("{} works again", self.name),
                 Ok(()) => {}
                 Err(error) => {
-                    batch.iter().for_each(|record| failed.add(record));
+                    batch.records.iter().for_each(|record| failed.add(record));
                     if failure.replace(format!("{error:#}")).is_none() {
                         tracing::error!("{} failed, and what it misses becomes a gap: {error:#}", self.name);
                     }
@@ -150,8 +172,8 @@ mod tests {
             "gate"
         }
 
-        fn write(&mut self, batch: &[Arc<Record>]) -> anyhow::Result<()> {
-            self.1.send(batch.to_vec())?;
+        fn write(&mut self, batch: &Batch) -> anyhow::Result<()> {
+            self.1.send(batch.records.clone())?;
             anyhow::ensure!(self.0.recv()?, "no space");
             Ok(())
         }

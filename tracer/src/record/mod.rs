@@ -120,6 +120,15 @@ pub struct Gap {
     pub lost: Option<u64>,
 }
 
+/// A capture's word that it has handed over every record of a stretch of time, gaps included.
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub origin: Origin,
+    pub since: Time,
+    pub until: Time,
+    pub goes_on: bool,
+}
+
 /// What a request was aimed at.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -225,6 +234,18 @@ impl Record {
             Self::Internal(internal) => &internal.effects,
             Self::Gap(_) => &[],
         }
+    }
+
+    pub fn possible_effects(&self) -> &[Effect] {
+        match self {
+            Self::Request(request) => &request.possible_effects,
+            Self::Internal(internal) => &internal.possible_effects,
+            Self::Gap(_) => &[],
+        }
+    }
+
+    pub fn request(&self) -> Option<&Request> {
+        if let Self::Request(request) = self { Some(request) } else { None }
     }
 
     /// Roughly how much memory it holds, for bounding queues.

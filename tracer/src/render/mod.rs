@@ -1,6 +1,9 @@
 //! Turns records and answers into text.
 
+pub mod answers;
 mod line;
+pub mod summary;
+mod timeline;
 pub mod words;
 
 use std::io::{self, Write};
@@ -8,7 +11,7 @@ use std::io::{self, Write};
 use crate::record::Record;
 
 /// How a stream of records is printed, one a line.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Text,
     Json,

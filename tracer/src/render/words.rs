@@ -1,8 +1,8 @@
 //! Short phrases for the parts of a record.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
-use crate::record::{Client, ObjectKey, Request, User};
+use crate::record::{Client, ObjectKey, Record, Request, Time, User};
 
 /// Makes callers' text safe for a terminal: control characters, and those that hide or reorder
 /// text, are spelled out.
@@ -46,6 +46,55 @@ pub fn who(request: &Request) -> String {
         text += &format!(" as {}", user(impersonated));
     }
     text
+}
+
+/// A user's name within a sentence.
+pub fn user_name(name: &str) -> String {
+    let account = name.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+    account.map_or_else(|| name.into(), |(namespace, name)| format!("service account {namespace}/{name}"))
+}
+
+/// A record's caller within a sentence.
+pub fn person(record: &Record) -> String {
+    let Some(request) = record.request() else { return "the API server itself".into() };
+    let Some(user) = &request.user else {
+        return format!("an {} caller", if request.status == Some(401) { "unauthenticated" } else { "unknown" });
+    };
+    let pod = user.pod().map(|pod| format!(" (pod {pod})")).unwrap_or_default();
+    let acting =
+        request.impersonated.as_ref().map(|other| format!(" as {}", user_name(&other.name))).unwrap_or_default();
+    format!("{}{pod}{acting}", user_name(&user.name))
+}
+
+/// In UTC.
+pub fn clock(time: Time) -> String {
+    time.timestamp().strftime("%b %d %H:%M:%S").to_string()
+}
+
+/// Its two largest units, such as `9h06m`.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (large, unit, small, subunit) = match seconds {
+        0 => return format!("{}ms", duration.as_millis()),
+        1..60 => return format!("{seconds}s"),
+        60..3600 => (seconds / 60, 'm', seconds % 60, 's'),
+        3600..172_800 => (seconds / 3600, 'h', seconds / 60 % 60, 'm'),
+        _ => (seconds / 86_400, 'd', seconds / 3600 % 24, 'h'),
+    };
+    if small == 0 { format!("{large}{unit}") } else { format!("{large}{unit}{small:02}{subunit}") }
+}
+
+/// In the shortest unit that makes it at least one.
+pub fn rate(per_minute: f64) -> String {
+    let units = [(per_minute / 60.0, "s"), (per_minute, "min"), (per_minute * 60.0, "h")];
+    let (rate, unit) = units.into_iter().find(|(rate, _)| *rate >= 1.0).unwrap_or((per_minute * 1440.0, "day"));
+    format!("{rate:.0$}/{unit}", usize::from(rate < 10.0))
+}
+
+/// The first few, and how many more there are.
+pub fn few(names: &[String]) -> String {
+    let (first, rest) = names.split_at(names.len().min(8));
+    first.join(", ") + &if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) }
 }
 
 /// The kubectl command, or else the first word of the user agent.

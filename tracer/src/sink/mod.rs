@@ -4,7 +4,14 @@ pub mod stdout;
 
 use std::{sync::Arc, time::Duration};
 
-use crate::record::Record;
+use crate::record::{Record, Watch};
+
+#[derive(Default)]
+pub struct Batch {
+    pub records: Vec<Arc<Record>>,
+    /// They hold once `records` are written.
+    pub watches: Vec<Watch>,
+}
 
 /// Runs on a thread of its own, and may block.
 pub trait Sink: Send {
@@ -16,6 +23,10 @@ pub trait Sink: Send {
         Duration::from_millis(20)
     }
 
+    fn wants_watches(&self) -> bool {
+        false
+    }
+
     /// After an error the whole batch counts as lost.
-    fn write(&mut self, batch: &[Arc<Record>]) -> anyhow::Result<()>;
+    fn write(&mut self, batch: &Batch) -> anyhow::Result<()>;
 }

@@ -1,10 +1,7 @@
-use std::{
-    io::{self, BufWriter, ErrorKind, Write},
-    sync::Arc,
-};
+use std::io::{self, BufWriter, ErrorKind, Write};
 
-use super::Sink;
-use crate::{record::Record, render::Format};
+use super::{Batch, Sink};
+use crate::render::Format;
 
 pub struct Stdout {
     format: Format,
@@ -23,9 +20,10 @@ impl Sink for Stdout {
         "stdout"
     }
 
-    fn write(&mut self, batch: &[Arc<Record>]) -> anyhow::Result<()> {
+    fn write(&mut self, batch: &Batch) -> anyhow::Result<()> {
         let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-        match batch.iter().try_for_each(|record| self.format.write(&mut out, record)).and_then(|()| out.flush()) {
+        match batch.records.iter().try_for_each(|record| self.format.write(&mut out, record)).and_then(|()| out.flush())
+        {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => (self.on_close)(),
             other => other?,
         }

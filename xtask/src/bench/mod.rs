@@ -3,6 +3,8 @@
 mod agent;
 mod load;
 mod proxy;
+mod records;
+mod store;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -21,15 +23,24 @@ pub struct Args {
 enum Part {
     Agent,
     Proxy,
+    Store,
 }
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        lab::capture::use_release_build()?;
+        // Some parts call whodid's own code, so this program must be optimised too.
+        if cfg!(debug_assertions) {
+            return crate::run(
+                lab::cargo()
+                    .args(["run", "--locked", "--release", "--package=xtask", "--"])
+                    .args(std::env::args_os().skip(1)),
+            );
+        }
         for part in if self.parts.is_empty() { Part::value_variants() } else { &self.parts } {
             match part {
                 Part::Agent => agent::run(self.rounds.into())?,
                 Part::Proxy => proxy::run(self.rounds.into())?,
+                Part::Store => store::run(self.rounds.into())?,
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Check, Discovery, Server, host, trace::Trace};
+use super::{Check, Discovery, Server, trace::Trace};
 use crate::{
     capture::Recorder,
     record::{Gap, Record, Time},
@@ -54,7 +54,6 @@ struct Agent {
 
 /// Returns at shutdown, or when every server named in `options` has exited.
 pub fn run(options: &Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
-    Check::require_all(&host::checks())?;
     let (messages, inbox) = mpsc::channel();
     let sender = messages.clone();
     shutdown.on_request(move || _ = sender.send(Message::Stop));
@@ -146,10 +145,14 @@ impl Agent {
             match attached {
                 Ok(trace) => {
                     match self.vacancies.pop_front() {
-                        Some(since) => {
-                            self.gap(since.min(unseen_since), trace.since, "the API server was down or starting".into())
+                        Some(since) => self.gap(
+                            since.min(unseen_since),
+                            trace.watch.since,
+                            "the API server was down or starting".into(),
+                        ),
+                        None if late => {
+                            self.gap(unseen_since, trace.watch.since, "a new API server was starting".into())
                         }
-                        None if late => self.gap(unseen_since, trace.since, "a new API server was starting".into()),
                         None => {}
                     }
                     self.spawn(pid, trace)?;
@@ -168,11 +171,12 @@ impl Agent {
     }
 
     fn spawn(&mut self, pid: u32, mut trace: Trace) -> Result<()> {
+        self.recorder.pipeline.watched(&trace.watch);
         let (stop, messages) = (self.stop.clone(), self.messages.clone());
         let thread = thread::Builder::new().name(format!("trace-{pid}")).spawn(move || {
             let until = trace.run(&stop).unwrap_or_else(|error| {
                 tracing::error!("tracing process {pid} failed: {error:#}");
-                trace.since
+                trace.watch.until
             });
             // Detaching takes a while, and the next server may be up by then.
             _ = messages.send(Message::Ended { pid, until });

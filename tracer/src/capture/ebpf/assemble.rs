@@ -194,6 +194,12 @@ impl Assembler {
         over.into_iter().for_each(|id| self.finish(id));
     }
 
+    /// When the oldest request or transaction that has no record yet began.
+    pub fn oldest_open(&self) -> Option<Time> {
+        let starts = self.pending.keys().map(|id| id.started).chain(self.txns.values().map(|txn| txn.started));
+        starts.min().map(|nanos| self.wall(nanos))
+    }
+
     fn finish(&mut self, id: RequestId) {
         if self.pending.get(&id).is_some_and(|pending| pending.open_txns > 0) {
             self.give_up_txns(|txn| txn.request == id);

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     capture::Recorder,
-    record::{Gap, Origin, Record, Source, Time},
+    record::{Gap, Origin, Record, Source, Time, Watch},
 };
 
 /// The kernel wakes a reader only once it has caught up, and the server's thread pays for that.
@@ -29,6 +29,8 @@ use crate::{
 const NAP: Duration = Duration::from_millis(25);
 /// The longest wait on an idle server.
 const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
+/// How often the sinks hear that the trace goes on.
+const BEAT: Duration = Duration::from_millis(400);
 /// The most events between two looks at the clock and the loss counters.
 const BATCH: usize = 8192;
 /// Under lasting overload, one gap is reported for each such stretch.
@@ -45,7 +47,9 @@ pub struct Trace {
     garbled: u64,
     /// Every loss before this time has been reported.
     accounted: Time,
-    pub since: Time,
+    pub watch: Watch,
+    /// When the watch was last reported.
+    beat: Time,
 }
 
 impl Trace {
@@ -55,20 +59,21 @@ impl Trace {
         let origin = Origin { source: Source::Ebpf, node: recorder.node.clone(), pid: Some(server.pid.get()) };
         Ok(Self {
             constants: Constants { file: server.executable.try_clone()?, segments: plan.constants, bias: plan.bias },
-            assembler: Assembler::new(origin, server.etcd_prefix.clone(), recorder.redaction),
+            assembler: Assembler::new(origin.clone(), server.etcd_prefix.clone(), recorder.redaction),
             recorder: recorder.clone(),
             server,
             probes,
             reported: Losses::default(),
             garbled: 0,
             accounted: since,
-            since,
+            watch: Watch { origin, since, until: since, goes_on: true },
+            beat: Time(0),
         })
     }
 
     /// Returns when `stop` is set or the server is gone, with the time until which it was traced.
     pub fn run(&mut self, stop: &AtomicBool) -> Result<Time> {
-        let mut until = self.since;
+        let mut until = self.watch.since;
         while !stop.load(Ordering::Relaxed) {
             let now = Time::now();
             if !self.server.is_unchanged() {
@@ -76,6 +81,12 @@ impl Trace {
             }
             until = now;
             if self.drain(false)? {
+                if now.since(self.beat).max(self.beat.since(now)) >= BEAT {
+                    self.beat = now;
+                    self.watch.until =
+                        self.assembler.oldest_open().unwrap_or(now).min(now).min(self.accounted).max(self.watch.since);
+                    self.recorder.pipeline.watched(&self.watch);
+                }
                 thread::sleep(NAP);
                 let mut waits =
                     [PollFd::new(&self.probes.events, PollFlags::IN), PollFd::new(&self.server.exit, PollFlags::IN)];
@@ -85,8 +96,12 @@ impl Trace {
                 }
             }
         }
+        if self.server.is_unchanged() {
+            until = Time::now();
+        }
         self.probes.disarm()?;
         while !self.drain(true)? {}
+        self.recorder.pipeline.watched(&Watch { until, goes_on: false, ..self.watch.clone() });
         Ok(until)
     }
 

@@ -22,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::{
     net::TcpListener,
     sync::{Notify, watch},
+    time::{Instant, sleep},
 };
 
 use self::{
@@ -35,13 +36,16 @@ use super::Recorder;
 use crate::{
     files,
     kubeconfig::{Selected, Selection},
-    record::{Origin, Source},
+    record::{Origin, Source, Time, Watch},
     shutdown::Shutdown,
     tls::PairFiles,
 };
 
 /// How long a shutdown waits for requests that have no record yet.
 const DRAIN: Duration = Duration::from_secs(3);
+
+/// How often the sinks hear that the proxy goes on.
+const BEAT: Duration = Duration::from_millis(500);
 
 pub struct Options {
     pub cluster: Selection,
@@ -65,20 +69,21 @@ struct Proxy {
     aggregation: Aggregation,
     /// Asks for the kubeconfig to be read again.
     credential_refused: Notify,
-    /// Each request holds a receiver until it is recorded.
-    unrecorded: watch::Sender<()>,
+    /// When each request that has no record yet arrived.
+    unrecorded: parking_lot::Mutex<Vec<Time>>,
 }
 
 pub fn run(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
     // One thread forwards more than an API server can answer, and no request crosses cores.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let pipeline = recorder.pipeline.clone();
     let outcome = runtime.block_on(serve(options, recorder, shutdown));
     // This drops what is still open, and so records it.
     runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome
+    outcome.map(|watch| pipeline.watched(&Watch { until: Time::now(), goes_on: false, ..watch }))
 }
 
-async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
+async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<Watch> {
     let (stop, mut stopping) = watch::channel(false);
     shutdown.on_request(move || _ = stop.send(true));
     files::create_private_folder(&options.data_dir)?;
@@ -95,7 +100,7 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
         tokens: Tokens::default(),
         aggregation: Aggregation::default(),
         credential_refused: Notify::new(),
-        unrecorded: watch::Sender::new(()),
+        unrecorded: Default::default(),
     });
 
     if address.ip().is_unspecified() {
@@ -119,15 +124,31 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
         let quoted = std::path::absolute(path)?.to_string_lossy().replace('\'', r"'\''");
         usage = format!(". To use it:\nexport KUBECONFIG='{quoted}'");
     }
+    let since = Time::now();
+    let watch = Watch { origin: proxy.origin.clone(), since, until: since, goes_on: true };
+    let report = async {
+        loop {
+            let until = proxy.unrecorded.lock().iter().copied().min().unwrap_or_else(Time::now);
+            proxy.recorder.pipeline.watched(&Watch { until, ..watch.clone() });
+            sleep(BEAT).await;
+        }
+    };
     tracing::info!("ready: serving {url}{usage}");
 
     tokio::select! {
         never = listen::accept(listener, serving.acceptor()?, proxy.clone(), options.max_connections, stopping.clone()) => match never {},
         never = refresher.keep_fresh(&proxy) => match never {},
+        never = report => never,
         _ = stopping.wait_for(|stop| *stop) => {}
     }
-    _ = tokio::time::timeout(DRAIN, proxy.unrecorded.closed()).await;
-    Ok(())
+    let deadline = Instant::now() + DRAIN;
+    // The first pause lets answers that are recorded reach their callers.
+    loop {
+        sleep(Duration::from_millis(20)).await;
+        if proxy.unrecorded.lock().is_empty() || Instant::now() > deadline {
+            return Ok(watch);
+        }
+    }
 }
 
 /// By default the port follows from the cluster, so that clients outlive a restart of the proxy.

@@ -10,7 +10,6 @@ use std::{mem, sync::Arc, time::Instant};
 
 use http::{HeaderMap, HeaderValue, Response};
 use hyper::body::Incoming;
-use tokio::sync::watch;
 use uuid::Uuid;
 
 pub use self::{aggregation::Aggregation, body::Observed, kept::Kept};
@@ -49,7 +48,6 @@ pub struct Exchange {
     refused: bool,
     /// Whether the API server itself, not an aggregated one, stores the resource.
     is_local: bool,
-    _unrecorded: watch::Receiver<()>,
 }
 
 /// Cuts `text` at `limit` bytes, and says whether that changed it.
@@ -91,6 +89,7 @@ impl Exchange {
         let [forwarded_for, real_ip] =
             ["x-forwarded-for", "x-real-ip"].map(|name| header_text(&mut record, headers, name, "client.forwardedFor"));
         record.client.set_forwarded(&forwarded_for, &real_ip);
+        proxy.unrecorded.lock().push(record.time);
         Self {
             is_local: record.object.as_ref().is_none_or(|object| Aggregation::is_built_in(&object.group)),
             record,
@@ -100,7 +99,6 @@ impl Exchange {
             response: None,
             sent: false,
             refused: false,
-            _unrecorded: proxy.unrecorded.subscribe(),
             proxy,
             peer,
         }
@@ -213,6 +211,11 @@ impl Drop for Exchange {
         }
         cuts.iter().filter(|(_, was_cut)| *was_cut).for_each(|(field, _)| record.mark_truncated(field));
         record.id = Uuid::now_v7();
+        let arrived = record.time;
         recorder.pipeline.submit(Record::Request(record));
+        let mut unrecorded = self.proxy.unrecorded.lock();
+        if let Some(index) = unrecorded.iter().position(|time| *time == arrived) {
+            unrecorded.swap_remove(index);
+        }
     }
 }

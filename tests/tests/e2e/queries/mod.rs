@@ -1,0 +1,4 @@
+mod commands;
+mod reports;
+mod store;
+mod stories;

@@ -1,0 +1,88 @@
+//! The index by object and by user.
+//!
+//! A posting is one integer: the record's segment, a key's hash, and its place in the segment. With
+//! the segment first, inserts touch only a few pages however large the store is, and old postings
+//! go as one range. A lookup seeks once in each segment, and may get records that do not match.
+
+use std::ops::RangeInclusive;
+
+use crate::{k8s, record::Record};
+
+const PLACE_BITS: u32 = 14;
+const HASH_BITS: u32 = 23;
+
+pub fn segment(seq: i64) -> i64 {
+    seq >> PLACE_BITS
+}
+
+pub fn first_posting(segment: i64) -> i64 {
+    segment << (HASH_BITS + PLACE_BITS)
+}
+
+pub fn seq_of(posting: i64) -> i64 {
+    (posting >> (HASH_BITS + PLACE_BITS) << PLACE_BITS) | (posting & ((1 << PLACE_BITS) - 1))
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Key(i64);
+
+impl Key {
+    /// FNV-1a, folded. It is part of the format.
+    fn of(parts: &[&str]) -> Self {
+        let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
+        let hash =
+            bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        Self(((hash ^ hash >> 32) & ((1 << HASH_BITS) - 1)).cast_signed())
+    }
+
+    /// In any group and namespace. All revisions of a Helm release share one key.
+    pub fn object(resource: &str, name: &str) -> Self {
+        Self::of(&["object", resource, k8s::split_revision(name).map_or(name, |(stem, _)| stem)])
+    }
+
+    /// Writes that named no object.
+    pub fn nameless(resource: &str, namespace: &str) -> Self {
+        Self::of(&["nameless", resource, namespace])
+    }
+
+    pub fn user(name: &str) -> Self {
+        Self::of(&["user", name])
+    }
+
+    pub fn gaps() -> Self {
+        Self::of(&["gap"])
+    }
+
+    pub(super) fn all_of(record: &Record, keys: &mut Vec<Self>) {
+        keys.clear();
+        keys.extend(
+            record
+                .effects()
+                .iter()
+                .chain(record.possible_effects())
+                .map(|effect| Self::object(&effect.object.resource, &effect.object.name)),
+        );
+        match record {
+            Record::Request(request) => {
+                keys.extend(request.users().map(|user| Self::user(&user.name)));
+                keys.extend(request.object.as_ref().and_then(|object| match object.name.as_str() {
+                    "" => k8s::is_write(&request.verb).then(|| Self::nameless(&object.resource, &object.namespace)),
+                    name => Some(Self::object(&object.resource, name)),
+                }));
+            }
+            Record::Internal(_) => {}
+            Record::Gap(_) => keys.push(Self::gaps()),
+        }
+        keys.sort_unstable();
+        keys.dedup();
+    }
+
+    pub(super) fn posting(self, seq: i64) -> i64 {
+        self.postings(segment(seq)).start() | (seq & ((1 << PLACE_BITS) - 1))
+    }
+
+    pub(super) fn postings(self, segment: i64) -> RangeInclusive<i64> {
+        let first = first_posting(segment) | self.0 << PLACE_BITS;
+        first..=first | ((1 << PLACE_BITS) - 1)
+    }
+}

@@ -1,0 +1,95 @@
+//! The store at a million and at ten million records, beside `grep | jq`.
+
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use lab::{capture::whodid, process::output};
+use serde_json::Value;
+use whodid::{
+    record::{Time, Watch},
+    render::Format,
+    sink::{Batch, Sink},
+    store::{Limits, Store},
+};
+
+use super::{median, records::Generator};
+
+/// What the store gets in a tenth of a second at 50,000 records a second.
+const BATCH: usize = 5000;
+
+fn seconds(rounds: usize, command: &mut Command) -> Result<(f64, String)> {
+    // The first run warms the page cache.
+    let answer = output(command)?;
+    let time = |_| {
+        let start = Instant::now();
+        output(command).map(|_| start.elapsed().as_secs_f64())
+    };
+    Ok((median((0..rounds).map(time).collect::<Result<Vec<_>>>()?), answer))
+}
+
+fn bytes(folder: &Path) -> Result<u64> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
+}
+
+pub fn run(rounds: usize) -> Result<()> {
+    let folder = tempfile::tempdir_in(lab::workspace().join("target"))?;
+    let (data, lines) = (folder.path().join("data"), folder.path().join("records.json"));
+    let limits = Limits { retention: Duration::MAX, max_bytes: u64::MAX, min_free_bytes: None };
+    let (mut store, mut json) =
+        (Store::open(&data, limits, r#""writes""#.into())?, BufWriter::new(File::create(&lines)?));
+    let (mut generator, since, mut written) = (Generator::default(), Time::now(), 0);
+
+    println!("\nStore (times are medians of {rounds} runs, with a warm page cache)");
+    println!(
+        "{:>12}{:>16}{:>16}{:>12}{:>12}{:>10}",
+        "records", "ingest a second", "bytes a record", "history", "grep | jq", "ratio"
+    );
+    for size in [1_000_000, 10_000_000] {
+        let (mut spent, before) = (Duration::ZERO, written);
+        while written < size {
+            let records: Vec<_> = generator.by_ref().take(BATCH).collect();
+            records.iter().try_for_each(|record| Format::Json.write(&mut json, record))?;
+            let watch = Watch { origin: Generator::origin(), since, until: Time::now(), goes_on: true };
+            let (batch, start) = (Batch { records, watches: vec![watch] }, Instant::now());
+            store.write(&batch)?;
+            (spent, written) = (spent + start.elapsed(), written + BATCH);
+            // Otherwise the store's fsync would wait for this file too.
+            json.flush()?;
+            json.get_ref().sync_data()?;
+        }
+
+        let (namespace, name) = Generator::object(12_345);
+        let (ours, answer) =
+            seconds(rounds, whodid(&format!("history secret/{name} -n {namespace} -o json --data-dir"))?.arg(&data))?;
+        let select = format!(
+            r#"select(.object.resource == "secrets" and .object.namespace == "{namespace}" and .object.name == "{name}")"#
+        );
+        let (theirs, matches) = seconds(
+            rounds.min(3),
+            Command::new("sh")
+                .args(["-c", r#"LC_ALL=C grep -F "$0" "$1" | jq -c "$2""#, &name])
+                .arg(&lines)
+                .arg(select),
+        )?;
+        let found = serde_json::from_str::<Value>(&answer)?["records"].as_array().map_or(0, Vec::len);
+        ensure!(
+            found > 0 && found == matches.lines().count(),
+            "history found {found} records and jq {}; is jq installed?",
+            matches.lines().count()
+        );
+        let (rate, each) = ((written - before) as f64 / spent.as_secs_f64(), bytes(&data)? / size as u64);
+        println!(
+            "{size:>12}{rate:>16.0}{each:>16}{:>9.1} ms{:>9.0} ms{:>10.0}",
+            ours * 1e3,
+            theirs * 1e3,
+            theirs / ours
+        );
+    }
+    Ok(())
+}
