@@ -113,7 +113,7 @@ impl Client {
 
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         let request = self.http.request(method.parse().expect("a method"), format!("{}{path}", self.url));
-        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.as_bytes()))
     }
 
     pub fn send(&self, method: &str, path: &str, content_type: &str, body: impl Into<Vec<u8>>) -> Result<Reply> {

@@ -236,7 +236,10 @@ impl Cluster {
     }
 
     pub fn with_flags(version: &str, flags: &[impl AsRef<str>]) -> Result<Self> {
-        let base = Base::start()?;
+        Self::on(Base::start()?, version, flags)
+    }
+
+    pub fn on(base: Base, version: &str, flags: &[impl AsRef<str>]) -> Result<Self> {
         Ok(Self { server: base.server(version, flags)?, base, version: version.into() })
     }
 
@@ -245,7 +248,7 @@ impl Cluster {
         let base = Base::start()?;
         let (mut flags, log) = base.audit_flags(crate::audit::EVERYTHING)?;
         flags.extend(more.iter().map(|flag| flag.to_string()));
-        Ok((Self { server: base.server(version, &flags)?, base, version: version.into() }, log))
+        Ok((Self::on(base, version, &flags)?, log))
     }
 
     /// A kubeconfig for `kubernetes-admin`.

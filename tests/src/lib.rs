@@ -5,6 +5,7 @@ pub mod backend;
 pub mod capture;
 pub mod client;
 pub mod cluster;
+pub mod collector;
 pub mod helm;
 pub mod objects;
 pub mod packages;

@@ -4,7 +4,7 @@ use std::{
     env,
     fs::{self, File},
     io::{self, IsTerminal, Read, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -41,25 +41,34 @@ pub fn package(name: &str, version: &str) -> Result<PathBuf> {
     let [subdir, file, sha256] = { pins }
         .find(|[_, file, _]| file.starts_with(&format!("{stem}-")))
         .with_context(|| format!("{stem} is not in tests/src/packages.txt"))?;
-    let (cache, folder) = (cache()?, cache()?.join(&stem));
+    cached(&stem, |folder| {
+        let archive = download(&format!("{subdir}/{file}"), &stem);
+        let archive =
+            archive.with_context(|| format!("cannot download {file}; check the network, or set KUBEBUILDER_ASSETS"))?;
+        ensure!(hex::encode(digest(&SHA256, &archive)) == sha256, "{file} does not have its pinned checksum");
+        if file.ends_with(".conda") {
+            extract_conda_via_buffering(archive.as_slice(), folder)
+        } else {
+            extract_tar_bz2(archive.as_slice(), folder)
+        }?;
+        Ok(())
+    })
+}
+
+/// A folder in the cache, which `fill` makes if it is not there. It appears whole or not at all.
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let (cache, folder) = (cache()?, cache()?.join(name));
     if folder.exists() {
         return Ok(folder);
     }
     fs::create_dir_all(&cache)?;
-    let lock = File::create(cache.join(format!("{stem}.lock")))?;
+    let lock = File::create(cache.join(format!("{name}.lock")))?;
     lock.lock()?;
     if !folder.exists() {
-        let archive = download(&format!("{subdir}/{file}"), &stem)
-            .with_context(|| format!("cannot download {file}; check the network, or set KUBEBUILDER_ASSETS"))?;
-        ensure!(hex::encode(digest(&SHA256, &archive)) == sha256, "{file} does not have its pinned checksum");
-        let unpacked = cache.join(format!("{stem}.part"));
-        _ = fs::remove_dir_all(&unpacked);
-        if file.ends_with(".conda") {
-            extract_conda_via_buffering(archive.as_slice(), &unpacked)
-        } else {
-            extract_tar_bz2(archive.as_slice(), &unpacked)
-        }?;
-        fs::rename(unpacked, &folder)?;
+        let partial = cache.join(format!("{name}.part"));
+        _ = fs::remove_dir_all(&partial);
+        fill(&partial)?;
+        fs::rename(partial, &folder)?;
     }
     Ok(folder)
 }

@@ -3,9 +3,10 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
     capture::{Capture, whodid},
@@ -33,14 +34,14 @@ impl Proxy {
     }
 
     pub fn with_kubeconfig(base: &Base, kubeconfig: &Path, flags: &str) -> Result<Self> {
-        let mut command = whodid(&format!("proxy --listen 127.0.0.1:{} {flags}", free_port()?))?;
-        let mut capture = Capture::start(base, command.env("KUBECONFIG", kubeconfig), &base.fresh_path("data"))?;
-        let ready = capture.process.wait_for_log("ready")?;
-        let port = ready
-            .rsplit("127.0.0.1:")
-            .next()
-            .and_then(|rest| rest.split('.').next()?.parse().ok())
-            .context("no port")?;
+        Self::launch(base, whodid(&format!("proxy {flags}"))?.env("KUBECONFIG", kubeconfig))
+    }
+
+    /// Adds an address and a data folder to `command`, and runs it.
+    pub fn launch(base: &Base, command: &mut Command) -> Result<Self> {
+        let port = free_port()?;
+        let capture =
+            Capture::start(base, command.arg(format!("--listen=127.0.0.1:{port}")), &base.fresh_path("data"))?;
         let ca = fs::read_to_string(capture.data_dir.join("proxy-ca.crt")).unwrap_or_else(|_| base.ca.pem());
         Ok(Self { kubeconfig: capture.data_dir.join("kubeconfig"), capture, endpoint: Endpoint { port, ca } })
     }

@@ -18,10 +18,9 @@ const TARGET: &str = "bpfel-unknown-none";
 const COMMITTED: &str = "tracer/bpf/probes.o";
 
 fn linker() -> Result<PathBuf> {
-    let root = packages::cache()?.join(format!("bpf-linker-{LINKER}"));
-    if !root.join("bin/bpf-linker").exists() {
-        run(lab::cargo().args(["install", "bpf-linker", "--locked", "--version", LINKER, "--root"]).arg(&root))?;
-    }
+    let root = packages::cached(&format!("bpf-linker-{LINKER}"), |root| {
+        run(lab::cargo().args(["install", "bpf-linker", "--locked", "--version", LINKER, "--root"]).arg(root))
+    })?;
     Ok(root.join("bin/bpf-linker"))
 }
 

@@ -2,5 +2,6 @@
 
 mod agent;
 mod checks;
+mod export;
 mod proxy;
 mod queries;

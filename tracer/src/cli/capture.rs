@@ -2,24 +2,30 @@
 
 use std::{
     io::{self, IsTerminal},
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::values;
 use crate::{
     capture::Recorder,
     k8s::uri::Redaction,
-    pipeline::Pipeline,
+    metrics,
+    pipeline::{self, Pipeline},
     policy::Policy,
     render::Format,
     shutdown::Shutdown,
-    sink::{Sink, stdout::Stdout},
-    store::{Limits, Store},
+    sink::{
+        Sink,
+        otlp::{self, Backlog, Exporter},
+        stdout::Stdout,
+    },
+    store::{Feed, Limits, Store},
 };
 
 #[derive(clap::Args)]
@@ -32,6 +38,9 @@ pub struct Args {
     /// Which requests to record
     #[arg(long, value_name = "WHAT", default_value = "writes", ignore_case = true)]
     record: Recorded,
+    /// An audit.k8s.io/v1 Policy, in place of --record
+    #[arg(long, value_name = "FILE", conflicts_with = "record")]
+    policy: Option<PathBuf>,
     /// Keep exec arguments, proxied paths and all query values. They may hold secrets
     #[arg(long)]
     no_redact: bool,
@@ -53,12 +62,19 @@ pub struct Args {
     /// Store nothing while the disk has less free [default: 1GiB or 5% of the disk, whichever is less]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     min_free_space: Option<u64>,
+    /// Serve /metrics, /healthz and /readyz on this address
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    otlp: otlp::config::Flags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Output {
     Text,
     Json,
+    /// audit.k8s.io/v1 Events
+    Audit,
     None,
 }
 
@@ -76,17 +92,29 @@ impl Args {
         let shutdown = Shutdown::on_signals()?;
         let node: Arc<str> =
             self.node_name.clone().unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()).into();
-        let mut sinks: Vec<Box<dyn Sink>> = vec![];
+        let policy = match (&self.policy, self.record) {
+            (Some(path), _) => Policy::read(path)?,
+            (None, Recorded::Writes) => Policy::Writes,
+            (None, Recorded::All) => Policy::All,
+        };
+        let exports = self.otlp.resolve(|name| std::env::var(name).ok())?;
+        let exporters = || {
+            exports
+                .iter()
+                .map(|config| Exporter::new(config, &node).context("cannot export"))
+                .collect::<Result<Vec<_>>>()
+        };
+        let queued = exporters()?;
+        self.metrics_listen.map(metrics::serve).transpose()?;
+
+        let (mut outputs, mut backlogs, mut last_run) = (vec![], vec![], None);
         if let Some(format) = self.format() {
             let shutdown = shutdown.clone();
-            sinks.push(Box::new(Stdout::new(format, move || shutdown.request())));
+            outputs.push(pipeline::Output::new(Stdout::new(format, move || shutdown.request())));
         }
-        let policy = match self.record {
-            Recorded::Writes => Policy::Writes,
-            Recorded::All => Policy::All,
-        };
-        let mut last_run = None;
-        if !self.no_store {
+        if self.no_store {
+            outputs.extend(queued.into_iter().map(pipeline::Output::new));
+        } else {
             let limits = Limits {
                 retention: self.retention,
                 max_bytes: self.max_store_size,
@@ -94,12 +122,20 @@ impl Args {
             };
             let store = Store::open(data_dir, limits, serde_json::to_string(&policy)?)?;
             last_run = store.last_watched();
-            sinks.push(Box::new(store));
+            for exporter in exporters()? {
+                let feed = Feed::new(data_dir, exporter.signal);
+                backlogs.push(Backlog::start(exporter, feed)?);
+            }
+            let fallbacks = queued.into_iter().map(|exporter| Box::new(exporter) as Box<dyn Sink>).collect();
+            outputs.push(pipeline::Output { sink: Box::new(store), fallbacks });
         }
-        let pipeline = Pipeline::start(&node, policy, sinks, last_run)?;
+
+        let pipeline = Pipeline::start(&node, policy, outputs, last_run)?;
         let redaction = if self.no_redact { Redaction::Off } else { Redaction::On };
         let outcome = capture(Recorder { node, redaction, pipeline: pipeline.clone() }, &shutdown);
         pipeline.close();
+        let deadline = Instant::now() + Duration::from_secs(2);
+        backlogs.into_iter().for_each(|backlog| backlog.finish(deadline));
         outcome
     }
 
@@ -107,6 +143,7 @@ impl Args {
         match self.output.unwrap_or(if io::stdout().is_terminal() { Output::Text } else { Output::Json }) {
             Output::Text => Some(Format::Text),
             Output::Json => Some(Format::Json),
+            Output::Audit => Some(Format::Audit),
             Output::None => None,
         }
     }

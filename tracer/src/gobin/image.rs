@@ -54,7 +54,8 @@ impl<'a> Image<'a> {
             .filter(|entry| entry.r_type(LE, false) == elf::R_X86_64_RELATIVE);
         self.relocations =
             relative.map(|entry| (entry.r_offset.get(LE), entry.r_addend.get(LE).cast_unsigned())).collect();
-        self.relocations.sort_unstable();
+        // Linkers give them in a few sorted runs, which a merge sort is quick with.
+        self.relocations.sort_by_key(|(address, _)| *address);
         Ok(())
     }
 

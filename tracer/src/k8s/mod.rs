@@ -6,8 +6,20 @@ pub mod storage_key;
 pub mod uri;
 
 /// Verbs that ask for a change.
+pub const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
+
 pub fn is_write(verb: &str) -> bool {
-    matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection")
+    WRITES.contains(&verb)
+}
+
+/// As most objects' names and all API groups are.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 /// Subresources that open a channel to a pod, service or node, by any method.

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use self::outlet::Outlet;
 use crate::{
+    metrics::METRICS,
     policy::Policy,
     record::{Gap, Record, Time, Watch},
     sink::Sink,
@@ -21,6 +22,18 @@ use crate::{
 
 /// How long a shutdown waits for the sinks.
 const DRAIN: Duration = Duration::from_secs(5);
+
+pub struct Output {
+    pub sink: Box<dyn Sink>,
+    /// These get only the records that `sink` misses.
+    pub fallbacks: Vec<Box<dyn Sink>>,
+}
+
+impl Output {
+    pub fn new(sink: impl Sink + 'static) -> Self {
+        Self { sink: Box::new(sink), fallbacks: vec![] }
+    }
+}
 
 pub struct Pipeline {
     policy: Policy,
@@ -33,11 +46,21 @@ impl Pipeline {
     pub fn start(
         node: &Arc<str>,
         policy: Policy,
-        sinks: Vec<Box<dyn Sink>>,
+        outputs: Vec<Output>,
         last_run: Option<Time>,
     ) -> std::io::Result<Arc<Self>> {
-        let outlets = sinks.into_iter().map(|sink| Outlet::start(node.clone(), sink)).collect::<Result<_, _>>()?;
-        Ok(Arc::new(Self { policy, last_run: last_run.into(), outlets }))
+        let start = |Output { sink, fallbacks }| {
+            let fallbacks = fallbacks
+                .into_iter()
+                .map(|sink| Outlet::start(node.clone(), sink, vec![]))
+                .collect::<Result<_, _>>()?;
+            Outlet::start(node.clone(), sink, fallbacks)
+        };
+        Ok(Arc::new(Self {
+            policy,
+            last_run: last_run.into(),
+            outlets: outputs.into_iter().map(start).collect::<Result<_, _>>()?,
+        }))
     }
 
     pub fn policy(&self) -> &Policy {
@@ -47,6 +70,7 @@ impl Pipeline {
     /// Never blocks.
     pub fn submit(&self, record: Record) {
         if self.policy.keeps(&record) {
+            METRICS.records.get_or_create(&[("kind", record.kind())]).inc();
             let (weight, record) = (record.weight(), Arc::new(record));
             for outlet in &self.outlets {
                 outlet.push(&record, weight);
@@ -67,11 +91,10 @@ impl Pipeline {
     /// Gives the sinks a few seconds to write what they hold.
     pub fn close(&self) {
         let deadline = Instant::now() + DRAIN;
-        for outlet in &self.outlets {
-            outlet.close();
-        }
-        for outlet in &self.outlets {
-            outlet.wait(deadline);
+        let fallbacks: Vec<_> = self.outlets.iter().flat_map(|outlet| outlet.fallbacks.clone()).collect();
+        for outlets in [&self.outlets, &fallbacks] {
+            outlets.iter().for_each(|outlet| outlet.close());
+            outlets.iter().for_each(|outlet| outlet.wait(deadline));
         }
     }
 }

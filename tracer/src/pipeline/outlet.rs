@@ -8,8 +8,10 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
+use prometheus_client::metrics::gauge::Gauge;
 
 use crate::{
+    metrics::METRICS,
     record::{Gap, Record, Time, Watch},
     sink::{Batch, Sink},
 };
@@ -22,6 +24,10 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Outlet {
     name: &'static str,
     wants_watches: bool,
+    /// These get what this sink does not.
+    pub fallbacks: Vec<Arc<Self>>,
+    /// Records that are queued or being written.
+    waiting: Gauge,
     queue: Mutex<Queue>,
     changed: Condvar,
 }
@@ -57,10 +63,13 @@ impl Loss {
 }
 
 impl Outlet {
-    pub fn start(node: Arc<str>, sink: Box<dyn Sink>) -> io::Result<Arc<Self>> {
+    pub fn start(node: Arc<str>, sink: Box<dyn Sink>, fallbacks: Vec<Arc<Self>>) -> io::Result<Arc<Self>> {
+        let waiting = sink.signal().map(|signal| METRICS.export_queue(signal)).unwrap_or_default();
         let outlet = Arc::new(Self {
             name: sink.name(),
             wants_watches: sink.wants_watches(),
+            fallbacks,
+            waiting,
             queue: Mutex::default(),
             changed: Condvar::new(),
         });
@@ -76,12 +85,21 @@ impl Outlet {
     pub fn push(&self, record: &Arc<Record>, weight: usize) {
         let mut queue = self.queue.lock();
         if queue.bytes >= QUEUE_BYTES {
-            return queue.overflow.add(record);
+            return self.miss(&mut queue.overflow, record);
         }
+        self.waiting.inc();
         queue.bytes += weight;
         queue.records.push(record.clone());
         if queue.records.len() == 1 || (queue.bytes - weight..=queue.bytes).contains(&(QUEUE_BYTES / 2)) {
             self.changed.notify_all();
+        }
+    }
+
+    fn miss(&self, loss: &mut Loss, record: &Arc<Record>) {
+        loss.add(record);
+        METRICS.lose(self.name, u64::from(!matches!(**record, Record::Gap(_))));
+        for fallback in &self.fallbacks {
+            fallback.push(record, record.weight());
         }
     }
 
@@ -103,9 +121,9 @@ impl Outlet {
         let mut queue = self.queue.lock();
         if self.changed.wait_while_until(&mut queue, |queue| !queue.closed, deadline).timed_out() {
             tracing::warn!(
-                "{} is blocked, so at least {} records were not written to it",
+                "the {} output is blocked, so {} records did not reach it",
                 self.name,
-                queue.records.len() as u64 + queue.overflow.count
+                self.waiting.get().cast_unsigned() + queue.overflow.count
             );
         }
     }
@@ -127,29 +145,30 @@ impl Outlet {
                 pause,
             );
             let mut batch = Batch { records: mem::take(&mut queue.records), watches: mem::take(&mut queue.watches) };
-            batch.records.extend(queue.overflow.take(node, || format!("{} was too slow", self.name)));
+            let (count, closing) = (batch.records.len(), queue.closing);
+            let overflow = queue.overflow.take(node, || format!("the {} output was too slow", self.name));
             queue.bytes = 0;
-            let closing = queue.closing;
             drop(queue);
 
-            if let Some(gap) =
-                failed.take(node, || format!("{} failed: {}", self.name, failure.as_deref().unwrap_or_default()))
-            {
-                batch.records.insert(0, gap);
-            }
+            let earlier = failed
+                .take(node, || format!("the {} output failed: {}", self.name, failure.as_deref().unwrap_or_default()));
+            batch.records.extend(earlier.into_iter().chain(overflow));
             match sink.write(&batch) {
-                Ok(()) if failure.take().is_some() => tracing::info!("{} works again", self.name),
+                Ok(()) if failure.take().is_some() => tracing::info!("the {} output works again", self.name),
                 Ok(()) => {}
                 Err(error) => {
-                    batch.records.iter().for_each(|record| failed.add(record));
+                    let (records, own_gaps) = batch.records.split_at(count);
+                    records.iter().for_each(|record| self.miss(&mut failed, record));
+                    own_gaps.iter().for_each(|gap| failed.add(gap));
                     if failure.replace(format!("{error:#}")).is_none() {
-                        tracing::error!("{} failed, and what it misses becomes a gap: {error:#}", self.name);
+                        tracing::error!("the {} output failed, and what it misses becomes a gap: {error:#}", self.name);
                     }
                 }
             }
+            self.waiting.dec_by(count as i64);
             if closing {
                 if failed.count > 0 {
-                    tracing::warn!("{} records were not written to {}", failed.count, self.name);
+                    tracing::warn!("{} records did not reach the {} output", failed.count, self.name);
                 }
                 return;
             }
@@ -182,7 +201,7 @@ mod tests {
     #[test]
     fn overflow_and_failure_become_counted_gaps() {
         let ((verdict, verdicts), (written, batches)) = (mpsc::channel(), mpsc::channel());
-        let outlet = Outlet::start("n".into(), Box::new(Gated(verdicts, written))).unwrap();
+        let outlet = Outlet::start("n".into(), Box::new(Gated(verdicts, written)), vec![]).unwrap();
         let push = |time| {
             outlet.push(&Arc::new(Record::Request(Request { time: Time(time), ..Request::default() })), QUEUE_BYTES)
         };
@@ -194,8 +213,8 @@ mod tests {
         let batch = batches.recv().unwrap();
         let gap =
             |from, to, reason: &str, lost| Record::Gap(Gap::new(&"n".into(), Time(from), Time(to), reason, Some(lost)));
-        assert_eq!(*batch[0], gap(1, 1, "gate failed: no space", 1));
-        assert_eq!(batch[1].time(), Time(2));
-        assert_eq!(*batch[2], gap(3, 5, "gate was too slow", 3));
+        assert_eq!(*batch[1], gap(1, 1, "the gate output failed: no space", 1));
+        assert_eq!(batch[0].time(), Time(2));
+        assert_eq!(*batch[2], gap(3, 5, "the gate output was too slow", 3));
     }
 }

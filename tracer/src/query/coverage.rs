@@ -52,8 +52,7 @@ pub fn merge_gaps(mut gaps: Vec<Gap>) -> Vec<Gap> {
         gaps.dedup_by(|later, earlier| {
             let joins = later.from <= earlier.to.plus_micros(slack);
             if joins {
-                (earlier.to, earlier.lost) =
-                    (earlier.to.max(later.to), earlier.lost.into_iter().chain(later.lost).reduce(u64::saturating_add));
+                earlier.absorb(later);
             }
             joins
         });

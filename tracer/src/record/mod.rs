@@ -210,6 +210,14 @@ pub struct Effect {
 }
 
 impl Record {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Request(_) => "request",
+            Self::Internal(_) => "internal",
+            Self::Gap(_) => "gap",
+        }
+    }
+
     /// When it began.
     pub fn time(&self) -> Time {
         match self {
@@ -291,6 +299,12 @@ impl Request {
 }
 
 impl Gap {
+    /// Grows to cover `other` too.
+    pub fn absorb(&mut self, other: &Self) {
+        (self.from, self.to) = (self.from.min(other.from), self.to.max(other.to));
+        self.lost = self.lost.into_iter().chain(other.lost).reduce(u64::saturating_add);
+    }
+
     pub fn new(node: &Arc<str>, from: Time, to: Time, reason: impl Into<String>, lost: Option<u64>) -> Self {
         Self {
             schema: Schema::default(),

@@ -10,14 +10,17 @@ use crate::{
 const NAMED_EFFECTS: usize = 3;
 
 pub fn line(record: &Record) -> String {
-    let text = match record {
+    format!("{:.3}  {}", record.time().timestamp(), untimed(record))
+}
+
+pub fn untimed(record: &Record) -> String {
+    match record {
         Record::Request(request) => request_line(request),
         Record::Internal(internal) => {
             format!("internal     the API server itself {}", outcome(&internal.effects, &internal.possible_effects))
         }
         Record::Gap(gap) => gap_line(gap),
-    };
-    format!("{:.3}  {text}", record.time().timestamp())
+    }
 }
 
 fn gap_line(gap: &Gap) -> String {

@@ -1,7 +1,8 @@
 //! Turns records and answers into text.
 
 pub mod answers;
-mod line;
+mod audit;
+pub mod line;
 pub mod summary;
 mod timeline;
 pub mod words;
@@ -15,6 +16,8 @@ use crate::record::Record;
 pub enum Format {
     Text,
     Json,
+    /// audit.k8s.io/v1 Events
+    Audit,
 }
 
 impl Format {
@@ -22,6 +25,15 @@ impl Format {
         match self {
             Self::Text => out.write_all(words::escape(&line::line(record)).as_bytes())?,
             Self::Json => serde_json::to_writer(&mut *out, record)?,
+            Self::Audit => match record {
+                Record::Request(request) => serde_json::to_writer(&mut *out, &audit::event(request))?,
+                // An audit log has no form for these two.
+                Record::Internal(_) => return Ok(()),
+                Record::Gap(_) => {
+                    tracing::warn!("{}", words::escape(&line::line(record)));
+                    return Ok(());
+                }
+            },
         }
         out.write_all(b"\n")
     }

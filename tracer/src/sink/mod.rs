@@ -1,5 +1,6 @@
 //! Where records go.
 
+pub mod otlp;
 pub mod stdout;
 
 use std::{sync::Arc, time::Duration};
@@ -15,8 +16,13 @@ pub struct Batch {
 
 /// Runs on a thread of its own, and may block.
 pub trait Sink: Send {
-    /// For messages and gap reasons.
+    /// For messages, gap reasons and the `cause` label.
     fn name(&self) -> &'static str;
+
+    /// For an exporter, the label of its lag.
+    fn signal(&self) -> Option<&'static str> {
+        None
+    }
 
     /// How long to gather records before a write.
     fn linger(&self) -> Duration {

@@ -1,6 +1,7 @@
 //! One SQLite file for each capture. docs/store.md describes the format.
 
 mod codec;
+mod feed;
 mod keys;
 mod prune;
 mod reader;
@@ -16,6 +17,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
 pub use self::{
+    feed::Feed,
     keys::Key,
     reader::{Cursor, Reader, Watched},
     sink::Store,

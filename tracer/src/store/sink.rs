@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use super::{FILE, LOCK, Limits, Refused, is_corruption, writer::Writer};
 use crate::{
     files,
+    metrics::METRICS,
     record::Time,
     sink::{Batch, Sink},
 };
@@ -110,13 +111,18 @@ impl Store {
             (when, records + batch.records.len())
         });
         self.limits.check_room(&self.folder)?;
-        writer.append(batch, &self.policy)
+        writer.append(batch, &self.policy)?;
+        METRICS.last_stored.set(writer.next_seq - 1);
+        let size =
+            |suffix: &str| fs::metadata(self.folder.join(format!("{FILE}{suffix}"))).map_or(0, |file| file.len());
+        METRICS.store_bytes.set((size("") + size("-wal")).cast_signed());
+        Ok(())
     }
 }
 
 impl Sink for Store {
     fn name(&self) -> &'static str {
-        "the store"
+        "store"
     }
 
     fn linger(&self) -> Duration {

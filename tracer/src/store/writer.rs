@@ -28,7 +28,7 @@ const SHARED_BYTES: usize = 1 << 20;
 
 pub struct Writer {
     pub db: Connection,
-    next_seq: i64,
+    pub next_seq: i64,
     /// The values that the current segment is known to use.
     shared: HashMap<Shared, i64>,
     shared_bytes: usize,

@@ -1,6 +1,7 @@
 //! Benchmarks. Each compares things within one run; docs/performance.md has the method.
 
 mod agent;
+mod export;
 mod load;
 mod proxy;
 mod records;
@@ -24,6 +25,7 @@ enum Part {
     Agent,
     Proxy,
     Store,
+    Export,
 }
 
 impl Args {
@@ -41,6 +43,7 @@ impl Args {
                 Part::Agent => agent::run(self.rounds.into())?,
                 Part::Proxy => proxy::run(self.rounds.into())?,
                 Part::Store => store::run(self.rounds.into())?,
+                Part::Export => export::run()?,
             }
         }
         Ok(())

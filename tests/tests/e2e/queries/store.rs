@@ -39,7 +39,8 @@ fn time(value: &Value) -> Timestamp {
 #[test]
 fn fifty_kills_lose_at_most_a_second_each_and_say_so() -> Result<()> {
     needs_root!();
-    let cluster = Cluster::start()?;
+    // A static executable is the quickest to attach to.
+    let cluster = Cluster::with_flags("1.32.3", &[""; 0])?;
     let (folder, done) = (cluster.base.fresh_path("data"), AtomicBool::new(false));
     let start = || {
         Capture::start(
@@ -125,14 +126,15 @@ fn a_full_disk_becomes_a_gap() -> Result<()> {
 
     shell(r#"! cat /dev/zero > "$0/ballast""#)?;
     wait_until("the store to fail", || {
-        Ok(admin.post(SECRETS, &generated("s-"))?.status == 201 && proxy.process.log().contains("the store failed"))
+        Ok(admin.post(SECRETS, &generated("s-"))?.status == 201
+            && proxy.process.log().contains("the store output failed"))
     })?;
     let during = admin.post(SECRETS, &secret("during"))?.ok()?;
     proxy.record(during.audit_id())?;
     thread::sleep(Duration::from_millis(2500));
     shell(r#"rm "$0/ballast""#)?;
-    proxy.process.wait_for_log("the store works again")?;
-    says(&stored("secret/during")?, &["not watching", "a gap on", "the store failed", "lost)"]);
+    proxy.process.wait_for_log("the store output works again")?;
+    says(&stored("secret/during")?, &["not watching", "a gap on", "the store output failed", "lost)"]);
     says(&stored("secret/before")?, &["Created by"]);
     Ok(())
 }
@@ -155,11 +157,11 @@ fn locks_corruption_newer_formats_and_second_writers() -> Result<()> {
 
     let intruder = Connection::open(&file)?;
     intruder.execute_batch("BEGIN IMMEDIATE")?;
-    scene.capture.process.wait_for_log("the store failed")?;
+    scene.capture.process.wait_for_log("the store output failed")?;
     scene.capture.record(scene.admin.post(SECRETS, &secret("locked-out"))?.ok()?.audit_id())?;
     thread::sleep(Duration::from_secs(7));
     drop(intruder);
-    scene.capture.process.wait_for_log("the store works again")?;
+    scene.capture.process.wait_for_log("the store output works again")?;
     says(&scene.ask("secret/locked-out")?, &["a gap on cp-1", "database is locked (1 lost)"]);
     scene.capture.terminate()?;
 
@@ -191,8 +193,8 @@ fn size_age_and_free_space_bound_it() -> Result<()> {
     scene.admin.post(SECRETS, &secret("first"))?.ok()?;
     let size =
         || -> Result<u64> { fs::read_dir(&scene.capture.data_dir)?.map(|entry| Ok(entry?.metadata()?.len())).sum() };
-    for _ in 0..3000 {
-        scene.admin.get(&format!("/version?labelSelector={}", "x".repeat(3500)))?;
+    for _ in 0..1300 {
+        scene.admin.get(&format!("/{0}?labelSelector={0}", "x".repeat(4000)))?;
         assert!(size().unwrap_or(0) < 6 << 20, "{}", size()?);
     }
     scene.admin.post(SECRETS, &secret("last"))?.ok()?;

@@ -16,6 +16,7 @@ use anyhow::{Context, Result};
 use super::{Check, Discovery, Server, trace::Trace};
 use crate::{
     capture::Recorder,
+    metrics::METRICS,
     record::{Gap, Record, Time},
     shutdown::Shutdown,
 };
@@ -81,6 +82,8 @@ pub fn run(options: &Options, recorder: Recorder, shutdown: &Shutdown) -> Result
         );
     }
     while discovery.is_some() || !agent.traces.is_empty() {
+        METRICS.attached.set(agent.traces.len() as i64);
+        METRICS.untraceable.set(agent.refused.len() as i64);
         match inbox.recv_timeout(if agent.vacancies.is_empty() { SLOW_SCAN } else { QUICK_SCAN }) {
             Ok(Message::Stop) => break,
             Ok(Message::Ended { pid, until }) => {
@@ -182,6 +185,7 @@ impl Agent {
             _ = messages.send(Message::Ended { pid, until });
         })?;
         self.traces.insert(pid, thread);
+        METRICS.attached.set(self.traces.len() as i64);
         tracing::info!("ready: tracing the API server in process {pid}");
         Ok(())
     }

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     capture::Recorder,
+    metrics::METRICS,
     record::{Gap, Origin, Record, Source, Time, Watch},
 };
 
@@ -154,6 +155,7 @@ impl Trace {
                 reason,
                 lost,
             )));
+            METRICS.lose("capture", lost.unwrap_or(0));
             self.reported = losses;
         }
         self.accounted = now;

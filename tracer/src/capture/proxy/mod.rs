@@ -36,6 +36,7 @@ use super::Recorder;
 use crate::{
     files,
     kubeconfig::{Selected, Selection},
+    metrics::METRICS,
     record::{Origin, Source, Time, Watch},
     shutdown::Shutdown,
     tls::PairFiles,
@@ -133,6 +134,7 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
             sleep(BEAT).await;
         }
     };
+    METRICS.attached.set(1);
     tracing::info!("ready: serving {url}{usage}");
 
     tokio::select! {

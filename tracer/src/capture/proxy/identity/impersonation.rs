@@ -6,7 +6,7 @@ use kube::{Api, api::PostParams};
 use percent_encoding::percent_decode_str;
 
 use super::{super::refusal::Refusal, HeaderNames, add_standard_group};
-use crate::record::User;
+use crate::{k8s::is_dns_subdomain, record::User};
 
 /// Each part costs a review.
 const MAX_PARTS: usize = 128;
@@ -49,14 +49,9 @@ impl Wish {
     }
 
     fn service_account(&self) -> Option<(&str, &str)> {
-        let is_label = |label: &str| {
-            !label.is_empty()
-                && label.trim_matches('-') == label
-                && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        };
-        self.asked.service_account().filter(|(namespace, name)| {
-            namespace.len() <= 63 && is_label(namespace) && name.len() <= 253 && name.split('.').all(is_label)
-        })
+        let is_label =
+            |namespace: &str| namespace.len() <= 63 && !namespace.contains('.') && is_dns_subdomain(namespace);
+        self.asked.service_account().filter(|(namespace, name)| is_label(namespace) && is_dns_subdomain(name))
     }
 
     /// Whom the server makes of it.

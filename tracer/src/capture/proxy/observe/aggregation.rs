@@ -6,7 +6,7 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::Api;
 
 use super::super::cache::Cache;
-use crate::k8s::resources::BUILT_IN;
+use crate::k8s::{is_dns_subdomain, resources::BUILT_IN};
 
 #[derive(Default)]
 pub struct Aggregation(Cache<String, bool>);
@@ -20,10 +20,7 @@ impl Aggregation {
     pub async fn is_local(&self, client: &kube::Client, group: &str, version: &str) -> bool {
         let name = format!("{version}.{group}");
         // The caller chose this text, and it goes into a request with the proxy's own credential.
-        if name.len() > 253
-            || name.starts_with('.')
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
-        {
+        if !is_dns_subdomain(&name) {
             return false;
         }
         let services = Api::<APIService>::all(client.clone());

@@ -1,5 +1,9 @@
 //! Which requests are recorded.
 
+mod audit;
+
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,25 +20,46 @@ pub enum Policy {
     #[default]
     Writes,
     All,
+    Audit(Vec<audit::Rule>),
 }
 
 impl Policy {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        audit::read(path).map(Self::Audit)
+    }
+
     /// Whether it can want a read that was not refused.
     pub fn wants_reads(&self) -> bool {
-        *self == Self::All
+        match self {
+            Self::Writes => false,
+            Self::All => true,
+            Self::Audit(rules) => rules.iter().any(|rule| rule.records() && rule.may_match_reads()),
+        }
     }
 
     /// Whether it may leave out requests of these verbs and resources. Empty lists ask for all writes.
     pub fn may_exclude(&self, verbs: &[String], resources: &[(&str, &str)]) -> bool {
-        let is_skipped = |(group, resource): &(&str, &str)| (*group, *resource) == LEASES || is_review(group, resource);
-        *self == Self::Writes && (verbs.iter().any(|verb| !k8s::is_write(verb)) || resources.iter().any(is_skipped))
+        let verbs = if verbs.is_empty() { k8s::WRITES.to_vec() } else { verbs.iter().map(String::as_str).collect() };
+        let types = if resources.is_empty() { vec![None] } else { resources.iter().copied().map(Some).collect() };
+        let keeps_all = |verb: &str, ty: Option<(&str, &str)>| match self {
+            Self::Writes => k8s::is_write(verb) && ty.is_none_or(|ty| ty != LEASES && !is_review(ty.0, ty.1)),
+            Self::All => true,
+            Self::Audit(rules) => {
+                let decides =
+                    |rule: &&audit::Rule| if rule.records() { rule.reach(verb, ty).1 } else { rule.reach(verb, ty).0 };
+                rules.iter().find(decides).is_some_and(audit::Rule::records)
+            }
+        };
+        !verbs.iter().all(|verb| types.iter().all(|ty| keeps_all(verb, *ty)))
     }
 
+    /// Gaps and changes with no request are always kept.
     pub fn keeps(&self, record: &Record) -> bool {
-        match (self, record) {
-            (Self::Writes, Record::Request(request)) => is_notable(request),
-            _ => true,
-        }
+        record.request().is_none_or(|request| match self {
+            Self::Writes => is_notable(request),
+            Self::All => true,
+            Self::Audit(rules) => rules.iter().find(|rule| rule.matches(request)).is_some_and(audit::Rule::records),
+        })
     }
 }
 

@@ -1,0 +1,4 @@
+mod audit;
+mod delivery;
+mod metrics;
+mod otlp;

@@ -1,0 +1,126 @@
+//! Prometheus metrics and health. No label's value comes from a caller, and no record is served.
+
+use std::{
+    collections::BTreeMap,
+    net::{SocketAddr, TcpListener},
+    sync::LazyLock,
+};
+
+use anyhow::{Context, Result};
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use crate::plain_http;
+
+/// One label, with a value from a fixed set.
+pub type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
+
+#[derive(Default)]
+pub struct Metrics {
+    pub records: Labelled<Counter>,
+    pub lost: Labelled<Counter>,
+    pub exported: Labelled<Counter>,
+    export_lag: Labelled<Gauge>,
+    /// The lag is worked out from these when it is asked for, since a blocked exporter cannot say.
+    exports: Mutex<BTreeMap<&'static str, Export>>,
+    pub last_stored: Gauge,
+    pub attached: Gauge,
+    pub untraceable: Gauge,
+    pub store_bytes: Gauge,
+}
+
+#[derive(Default)]
+struct Export {
+    queued: Gauge,
+    /// The number of the last record exported from the store.
+    position: Option<Gauge>,
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
+
+impl Metrics {
+    pub fn lose(&self, cause: &'static str, count: u64) {
+        self.lost.get_or_create(&[("cause", cause)]).inc_by(count);
+    }
+
+    pub fn export_queue(&self, signal: &'static str) -> Gauge {
+        self.exports.lock().entry(signal).or_default().queued.clone()
+    }
+
+    pub fn export_position(&self, signal: &'static str) -> Gauge {
+        self.exports.lock().entry(signal).or_default().position.get_or_insert_default().clone()
+    }
+
+    fn scrape(&self, registry: &Registry) -> Option<String> {
+        for (signal, export) in &*self.exports.lock() {
+            let in_store =
+                export.position.as_ref().map_or(0, |position| (self.last_stored.get() - position.get()).max(0));
+            self.export_lag.get_or_create(&[("signal", signal)]).set(in_store + export.queued.get());
+        }
+        let mut text = String::new();
+        encode(&mut text, registry).ok().map(|()| text)
+    }
+
+    fn registry(&self) -> Registry {
+        let mut registry = Registry::with_prefix("whodid");
+        registry.register("records", "Records made, by kind", self.records.clone());
+        registry.register(
+            "lost_records",
+            "Records that were not made or did not reach an output, by cause",
+            self.lost.clone(),
+        );
+        registry.register("exported_records", "Records that the OTLP collector took, by signal", self.exported.clone());
+        registry.register(
+            "export_lag_records",
+            "Records that wait for the OTLP collector, by signal",
+            self.export_lag.clone(),
+        );
+        registry.register("attached_servers", "API servers that are traced or proxied", self.attached.clone());
+        registry.register(
+            "untraceable_servers",
+            "API servers that were found and cannot be traced",
+            self.untraceable.clone(),
+        );
+        registry.register("store_size_bytes", "The size of the store's files", self.store_bytes.clone());
+        // An alert on an increase needs the series to exist before the first one.
+        for cause in ["capture", "stdout", "store", "otlp"] {
+            self.lose(cause, 0);
+        }
+        for kind in ["request", "internal", "gap"] {
+            self.records.get_or_create(&[("kind", kind)]).inc_by(0);
+        }
+        registry
+    }
+
+    fn readiness(&self) -> (StatusCode, &'static str) {
+        match (self.attached.get(), self.untraceable.get()) {
+            (_, 1..) => (StatusCode::SERVICE_UNAVAILABLE, "an API server cannot be traced; the log says why\n"),
+            (..1, _) => (StatusCode::SERVICE_UNAVAILABLE, "no API server is traced\n"),
+            _ => (StatusCode::OK, "ok\n"),
+        }
+    }
+}
+
+/// Serves on a thread of its own until the program ends.
+pub fn serve(address: SocketAddr) -> Result<()> {
+    let listener = TcpListener::bind(address)
+        .with_context(|| format!("cannot serve metrics on {address}; change --metrics-listen"))?;
+    tracing::info!("serving metrics on http://{}/metrics", listener.local_addr()?);
+    let registry = METRICS.registry();
+    plain_http::serve("metrics", listener, move |request| {
+        let response = match (request.method(), request.uri().path()) {
+            (&Method::GET | &Method::HEAD, "/metrics") if let Some(text) = METRICS.scrape(&registry) => {
+                plain_http::response(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
+            }
+            (&Method::GET | &Method::HEAD, "/healthz") => plain_http::text((StatusCode::OK, "ok\n")),
+            (&Method::GET | &Method::HEAD, "/readyz") => plain_http::text(METRICS.readiness()),
+            _ => plain_http::text((StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n")),
+        };
+        std::future::ready(response)
+    })
+}

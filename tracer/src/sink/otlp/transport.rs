@@ -1,0 +1,264 @@
+//! One export call, over HTTP or gRPC, and what the OTLP specification makes of its answer.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
+use prost::Message;
+use rustls::{ClientConfig, RootCertStore, sign::SingleCertAndKey};
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::runtime::Runtime;
+
+use super::config::{Config, Protocol};
+use crate::tls::{self, PROVIDER};
+
+const MAX_ANSWER: usize = 1 << 20;
+
+/// A collector's own words may repeat our headers, so only its codes are kept.
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    /// All but `rejected`, which must not be sent again.
+    Taken {
+        rejected: u64,
+    },
+    TryLater {
+        cause: String,
+        after: Option<Duration>,
+    },
+    TooLarge,
+    Refused(String),
+}
+
+pub struct Transport {
+    config: Config,
+    /// Made anew after a failure, which also picks up renewed certificates.
+    client: Option<Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
+    runtime: Runtime,
+}
+
+fn connect(config: &Config) -> Result<Client<HttpsConnector<HttpConnector>, Full<Bytes>>> {
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
+    let builder = if config.ca.is_none() && config.url.scheme_str() == Some("https") {
+        builder
+            .with_platform_verifier()
+            .context("this system has no trusted CAs; set OTEL_EXPORTER_OTLP_CERTIFICATE")?
+    } else {
+        let mut roots = RootCertStore::empty();
+        if let Some(path) = &config.ca {
+            roots.add_parsable_certificates(
+                tls::certificates(&tls::read_pem(path)?).with_context(|| format!("cannot use {}", path.display()))?,
+            );
+        }
+        builder.with_root_certificates(roots)
+    };
+    let tls = match &config.client {
+        Some(files) => {
+            builder.with_client_cert_resolver(std::sync::Arc::new(SingleCertAndKey::from(files.read()?.parse()?)))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let (connector, is_grpc) =
+        (HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http(), config.protocol == Protocol::Grpc);
+    let connector = if is_grpc {
+        connector.enable_http2().wrap_connector(tcp)
+    } else {
+        connector.enable_http1().wrap_connector(tcp)
+    };
+    Ok(Client::builder(TokioExecutor::new()).timer(TokioTimer::new()).http2_only(is_grpc).build(connector))
+}
+
+impl Transport {
+    /// Fails on a bad certificate file. It does not connect yet.
+    pub fn new(config: &Config) -> Result<Self> {
+        Ok(Self {
+            config: config.clone(),
+            client: Some(connect(config)?),
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        })
+    }
+
+    pub fn send(&mut self, message: &[u8]) -> Outcome {
+        let was_open = self.client.is_some();
+        match self.call(message) {
+            Ok(outcome) => outcome,
+            // Nothing watches a connection between calls, so the collector may have closed it long ago.
+            Err(error) if was_open && !error.is::<tokio::time::error::Elapsed>() => self.send(message),
+            Err(error) => Outcome::TryLater { cause: format!("{error:#}"), after: None },
+        }
+    }
+
+    fn call(&mut self, message: &[u8]) -> Result<Outcome> {
+        let client = self.client.take().map_or_else(|| connect(&self.config), Ok)?;
+        let request = self.request(message)?;
+        let exchange = async {
+            let (head, body) = client.request(request).await?.into_parts();
+            Ok::<_, anyhow::Error>((
+                head,
+                Limited::new(body, MAX_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?,
+            ))
+        };
+        let (head, body) = self
+            .runtime
+            .block_on(async { tokio::time::timeout(self.config.timeout, exchange).await })
+            .context("it did not answer in time")??;
+        self.client = Some(client);
+        Ok(match self.config.protocol {
+            Protocol::Grpc if head.status == StatusCode::OK => {
+                // An error may come with no body, and its status among the headers.
+                let trailers = body.trailers().cloned().unwrap_or(head.headers);
+                grpc_outcome(&trailers, body.to_bytes().get(5..).unwrap_or_default())
+            }
+            _ => http_outcome(head.status, &head.headers, &body.to_bytes()),
+        })
+    }
+
+    fn request(&self, message: &[u8]) -> Result<Request<Full<Bytes>>> {
+        let Config { protocol, gzip, .. } = self.config;
+        let mut body = if protocol == Protocol::Grpc { vec![gzip.into(), 0, 0, 0, 0] } else { vec![] };
+        if gzip {
+            let mut encoder = GzEncoder::new(body, Compression::fast());
+            encoder.write_all(message)?;
+            body = encoder.finish()?;
+        } else {
+            body.extend(message);
+        }
+        let mut headers = self.config.headers.clone();
+        let mut set = |name: &'static str, value| _ = headers.insert(name, HeaderValue::from_static(value));
+        set("user-agent", concat!("whodid/", env!("CARGO_PKG_VERSION")));
+        if protocol == Protocol::Grpc {
+            let len = u32::try_from(body.len() - 5)?;
+            body[1..5].copy_from_slice(&len.to_be_bytes());
+            set("content-type", "application/grpc");
+            set("te", "trailers");
+        } else {
+            set("content-type", "application/x-protobuf");
+        }
+        if gzip {
+            set(if protocol == Protocol::Grpc { "grpc-encoding" } else { "content-encoding" }, "gzip");
+        }
+        let mut request = Request::post(&self.config.url).body(body.into())?;
+        *request.headers_mut() = headers;
+        Ok(request)
+    }
+}
+
+/// The answers for traces and for logs have the same fields.
+fn taken(answer: &[u8]) -> Outcome {
+    let partial = ExportTraceServiceResponse::decode(answer).ok().and_then(|answer| answer.partial_success);
+    Outcome::Taken { rejected: partial.map_or(0, |partial| partial.rejected_spans.max(0).cast_unsigned()) }
+}
+
+fn http_outcome(status: StatusCode, headers: &HeaderMap, answer: &[u8]) -> Outcome {
+    let after = || {
+        let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+        let until_date = || {
+            Some(
+                jiff::Timestamp::now()
+                    .duration_until(jiff::fmt::rfc2822::parse(text).ok()?.timestamp())
+                    .try_into()
+                    .unwrap_or_default(),
+            )
+        };
+        text.parse().ok().map(Duration::from_secs).or_else(until_date)
+    };
+    match status.as_u16() {
+        200..300 => taken(answer),
+        413 => Outcome::TooLarge,
+        429 | 502..=504 => Outcome::TryLater { cause: format!("it answered {status}"), after: after() },
+        _ => Outcome::Refused(format!("it answered {status}")),
+    }
+}
+
+/// `google.rpc.Status`, with its details as `google.protobuf.Any`.
+#[derive(Message)]
+struct RpcStatus {
+    #[prost(message, repeated, tag = "3")]
+    details: Vec<Detail>,
+}
+
+#[derive(Message)]
+struct Detail {
+    #[prost(string, tag = "1")]
+    type_url: String,
+    #[prost(bytes = "vec", tag = "2")]
+    value: Vec<u8>,
+}
+
+#[derive(Message)]
+struct RetryInfo {
+    #[prost(message, tag = "1")]
+    delay: Option<Delay>,
+}
+
+#[derive(Message)]
+struct Delay {
+    #[prost(uint64, tag = "1")]
+    seconds: u64,
+    #[prost(uint32, tag = "2")]
+    nanos: u32,
+}
+
+fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Outcome {
+    const RESOURCE_EXHAUSTED: u8 = 8;
+    let text = |name| trailers.get(name).and_then(|value| value.to_str().ok());
+    let after = || {
+        let status = RpcStatus::decode(
+            BASE64_STANDARD_NO_PAD.decode(text("grpc-status-details-bin")?.trim_end_matches('=')).ok()?.as_slice(),
+        )
+        .ok()?;
+        let detail = status.details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
+        let delay = RetryInfo::decode(detail.value.as_slice()).ok()?.delay.unwrap_or_default();
+        Some(Duration::from_secs(delay.seconds).saturating_add(Duration::from_nanos(delay.nanos.into())))
+    };
+    let Some(code) = text("grpc-status").and_then(|code| code.parse::<u8>().ok()) else {
+        return Outcome::Refused("it does not speak gRPC; check --otlp-protocol".into());
+    };
+    let cause = format!("it answered with gRPC status {code}");
+    match (code, after()) {
+        (0, _) => taken(answer),
+        (RESOURCE_EXHAUSTED, None) => Outcome::TooLarge,
+        // Cancelled, deadline exceeded, aborted, out of range, unavailable and data loss.
+        (1 | 4 | RESOURCE_EXHAUSTED | 10 | 11 | 14 | 15, after) => Outcome::TryLater { cause, after },
+        _ => Outcome::Refused(cause),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn delay(outcome: Outcome) -> Option<u64> {
+        let Outcome::TryLater { after, .. } = outcome else { panic!("{outcome:?}") };
+        after.map(|after| after.as_secs())
+    }
+
+    #[test]
+    fn the_collectors_delay_is_understood_in_each_form() {
+        let header =
+            |name: &'static str, value: &str| HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+        let http = |value| delay(http_outcome(StatusCode::TOO_MANY_REQUESTS, &header("retry-after", value), &[]));
+        assert_eq!([http("7"), http("Sun, 06 Nov 1994 08:49:37 GMT"), http("soon")], [Some(7), Some(0), None]);
+        assert!(http("Fri, 01 Jan 2100 00:00:00 GMT") > Some(1_000_000));
+
+        let mut trailers = header("grpc-status", "8");
+        assert_eq!(grpc_outcome(&trailers, &[]), Outcome::TooLarge);
+        let details =
+            [b"\x08\x08\x1a\x30\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x04\x0a\x02\x08\x09".as_slice()]
+                .concat();
+        trailers.extend(header("grpc-status-details-bin", &BASE64_STANDARD_NO_PAD.encode(details)));
+        assert_eq!(delay(grpc_outcome(&trailers, &[])), Some(9));
+    }
+}
