@@ -113,7 +113,9 @@ fn one_round(client: &Client, name: &str) -> Result<[Reply; ROUND]> {
     let (secret_path, widget_path) = (format!("{SECRETS}/{name}"), format!("{WIDGETS}/{name}"));
     let labels = json!({"round": name});
     let binary = protobuf("ConfigMap", &field(1, field(1, name)));
-    let applied = format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n  labels:\n    round: {name}\n");
+    // As JSON, like kubectl's. At Request level the server's log drops an apply that is not.
+    let applied = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": labels}});
+    let applied = applied.to_string();
     let review = json!({"spec": {"resourceAttributes": {"verb": "get", "resource": "pods"}}});
     let watch = || -> Result<Reply> {
         let response = client

@@ -48,9 +48,9 @@ enum Command {
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Doctor(doctor::Args),
     /// Print a completion script for a shell
-    #[command(
-        after_help = "Examples:\n  source <(whodid completions bash)\n  whodid completions fish > ~/.config/fish/completions/whodid.fish"
-    )]
+    #[command(after_help = "Examples:
+  source <(whodid completions bash)
+  whodid completions fish > ~/.config/fish/completions/whodid.fish")]
     Completions {
         shell: clap_complete::Shell,
     },

@@ -50,7 +50,8 @@ pub fn resolve(text: &str, others: impl FnOnce() -> Vec<Resource>) -> Result<Res
             close.sort_by_key(|resource| distance(resource));
             if close.is_empty() {
                 bail!(
-                    "the type `{text}` is not built in, and neither the cluster nor the store knows it; `kubectl api-resources` lists the types"
+                    "the type `{text}` is not built in, and neither the cluster nor the store knows it; \
+                     `kubectl api-resources` lists the types"
                 );
             }
             bail!("there is no type `{text}`; did you mean {}?", list(close))

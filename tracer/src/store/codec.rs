@@ -288,10 +288,18 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_request_comes_back_whole(t in prop::array::uniform16(text()), flags in any::<[bool; 4]>(), number in any::<u16>(), noise in any::<Vec<u8>>()) {
-            let [group, version, resource, subresource, namespace, name, generate_name, verb, path, query, audit_id, kubectl_session, user_agent, traceparent, method, other] = t;
+        fn a_request_comes_back_whole(
+            names in prop::array::uniform7(text()),
+            texts in prop::array::uniform9(text()),
+            flags in any::<[bool; 4]>(),
+            number in any::<u16>(),
+            noise in any::<Vec<u8>>(),
+        ) {
+            let [group, version, resource, subresource, namespace, name, generate_name] = names;
+            let [verb, path, query, audit_id, kubectl_session, user_agent, traceparent, method, other] = texts;
             let object = ObjectRef { group, version, resource, subresource, namespace, name, generate_name };
-            let effects = [object.key(), ObjectKey { name: other.clone(), ..object.key() }].map(|object| Effect { op: Op::Deleted, object, resource_version: other.clone() });
+            let effects = [object.key(), ObjectKey { name: other.clone(), ..object.key() }]
+                .map(|object| Effect { op: Op::Deleted, object, resource_version: other.clone() });
             let record = Record::Request(Request {
                 time: Time(5), verb, path, query, audit_id, method,
                 object: flags[0].then_some(object),

@@ -43,7 +43,8 @@ impl Limits {
             let number = |sql: &str| db.prepare_cached(sql)?.query_row([], |row| row.get::<_, Option<i64>>(0));
             let Some(oldest) = number("SELECT min(time) FROM records")? else { break };
             let used = number(
-                "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+                "SELECT (page_count - freelist_count) * page_size
+                 FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
             )?;
             let is_full = used.unwrap_or(0).cast_unsigned() > self.max_bytes - self.wal_bytes();
             if oldest >= cutoff.0 && !is_full {
@@ -76,7 +77,8 @@ impl Limits {
 
 fn remove_before(db: &mut Connection, cutoff: Time) -> Result<()> {
     let db = db.transaction()?;
-    let sql = "DELETE FROM records WHERE seq IN (SELECT seq FROM records WHERE time < ? ORDER BY time LIMIT ?) RETURNING time";
+    let sql = "DELETE FROM records WHERE seq IN (SELECT seq FROM records WHERE time < ? ORDER BY time LIMIT ?)
+               RETURNING time";
     let newest = db
         .prepare_cached(sql)?
         .query_map([cutoff.0, STEP], |row| row.get(0))?

@@ -60,7 +60,8 @@ impl Writer {
         db.set_prepared_statement_cache_capacity(32);
         // With NORMAL a commit survives a kill, and waits for no fsync on the disk that etcd uses.
         db.execute_batch(&format!(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+             PRAGMA temp_store = MEMORY;
              PRAGMA cache_size = -4096; PRAGMA journal_size_limit = {wal_bytes}; PRAGMA wal_autocheckpoint = {};",
             wal_bytes / 2 / 4096
         ))?;
@@ -93,7 +94,8 @@ impl Writer {
                 }
                 let json = serde_json::to_string(&value)?;
                 *shared_bytes += json.len();
-                let sql = "INSERT INTO shared (digest, segment, body) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET segment = excluded.segment RETURNING id";
+                let sql = "INSERT INTO shared (digest, segment, body) VALUES (?, ?, ?)
+                           ON CONFLICT DO UPDATE SET segment = excluded.segment RETURNING id";
                 let id = db
                     .prepare_cached(sql)?
                     .query_row(params![digest(&SHA256, json.as_bytes()).as_ref(), segment, json], |row| row.get(0))?;
@@ -112,7 +114,8 @@ impl Writer {
         db.prepare_cached("INSERT INTO postings SELECT value FROM json_each(?)")?
             .execute([serde_json::to_string(&postings)?])?;
         for watch in &batch.watches {
-            let sql = "INSERT INTO watches VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET until = excluded.until, alive = excluded.alive";
+            let sql = "INSERT INTO watches VALUES (?, ?, ?, ?, ?)
+                       ON CONFLICT DO UPDATE SET until = excluded.until, alive = excluded.alive";
             db.prepare_cached(sql)?.execute(params![
                 watch.since.0,
                 serde_json::to_string(&watch.origin)?,

@@ -84,14 +84,14 @@ fn five_policies_select_what_the_server_selects() -> Result<()> {
         let mut agent = Capture::agent(&cluster.base, &cluster.server, &format!("--policy {}", saved.display()))?;
         let sent: BTreeSet<_> = workload::send(&callers, 0, 2)?.into_iter().map(|sent| sent.audit_id).collect();
 
-        let ours: Vec<_> = agent
-            .stop()?
-            .iter()
-            .map(|record| text(&record["auditId"]).to_owned())
-            .filter(|id| sent.contains(id))
-            .collect();
-        let theirs: BTreeSet<_> = audit::events_with(&log, &ours)?.into_keys().filter(|id| sent.contains(id)).collect();
-        assert_eq!(ours.iter().cloned().collect::<BTreeSet<_>>(), theirs, "{file:?}");
+        // Stopping the agent takes long enough for the server to have logged the last request.
+        let mut ours = agent.stop()?;
+        ours.retain(|record| sent.contains(text(&record["auditId"])));
+        let mut theirs = audit::events(&log)?;
+        theirs.retain(|id, _| sent.contains(id));
+        assert_eq!(ours.iter().find(|record| !theirs.contains_key(text(&record["auditId"]))), None, "{file:?}");
+        let index = audit::index(&ours);
+        assert_eq!(theirs.iter().find(|(id, _)| !index.contains_key(id.as_str())), None, "{file:?}");
         assert!(ours.len() == theirs.len() && (10..sent.len()).contains(&ours.len()), "{file:?}: {}", ours.len());
     }
     Ok(())

@@ -50,9 +50,10 @@ fn readiness_follows_the_server() -> Result<()> {
     agent.process.wait_for_log("waiting for an API server")?;
     assert_eq!(["/healthz", "/readyz", "/records"].map(|path| get(port, path).unwrap().0), [200, 503, 404]);
 
-    let launch =
-        |version| base.launch(namespace.command(packages::server("kube-apiserver", version)?), free_port()?, &[""; 0]);
-    let mut server = launch("1.32.3")?;
+    let launch = |base: &Base, version| {
+        base.launch(namespace.command(packages::server("kube-apiserver", version)?), free_port()?, &[""; 0])
+    };
+    let mut server = launch(&base, "1.32.3")?;
     wait_until("readiness", || Ok(get(port, "/readyz")?.0 == 200))?;
     agent.record(server.admin.with("user-agent", "telltale").post(SECRETS, &secret("telltale"))?.audit_id())?;
     assert!(
@@ -63,7 +64,8 @@ fn readiness_follows_the_server() -> Result<()> {
 
     server.process.kill();
     wait_until("unreadiness", || Ok(get(port, "/readyz")? == (503, "no API server is traced\n".into())))?;
-    let _old = launch("1.25.3")?;
+    let old_base = Base::start()?;
+    let _old = launch(&old_base, "1.25.3")?;
     agent.process.wait_for_log("too old")?;
     wait_until("the reason", || Ok(get(port, "/readyz")?.1.contains("cannot be traced")))?;
     assert!(

@@ -29,7 +29,7 @@ impl Discovery {
             running.iter().filter_map(|process| Some((process.1, *self.seen.get(process)?))).collect();
         self.seen = (running.into_iter())
             .filter_map(|(pid, file)| {
-                let verdict = files.get(&file).copied().or_else(|| is_server(pid))?;
+                let verdict = files.get(&file).copied().or_else(|| is_server(pid, file))?;
                 files.insert(file, verdict);
                 Some(((pid, file), verdict))
             })
@@ -41,7 +41,11 @@ impl Discovery {
     }
 }
 
-fn is_server(pid: u32) -> Option<bool> {
-    let file = sys::map_executable(&File::open(executable_link(pid)).ok()?).ok()?;
-    Some(gobin::mentions_functions(&file, SERVER_FUNCTIONS))
+/// `None` if the process has ended, or has gone on to another executable as a container's first does.
+fn is_server(pid: u32, expected: FileId) -> Option<bool> {
+    let file = File::open(executable_link(pid)).ok()?;
+    if FileId::of(&file.metadata().ok()?) != expected {
+        return None;
+    }
+    Some(gobin::mentions_functions(&sys::map_executable(&file).ok()?, SERVER_FUNCTIONS))
 }

@@ -48,7 +48,8 @@ fn uprobes() -> Result<String, String> {
         return Ok("available".into());
     }
     Err(format!(
-        "/sys/bus/event_source/devices/uprobe is missing; mount /sys, boot a kernel with CONFIG_UPROBE_EVENTS, or {USE_PROXY}"
+        "/sys/bus/event_source/devices/uprobe is missing; \
+         mount /sys, boot a kernel with CONFIG_UPROBE_EVENTS, or {USE_PROXY}"
     ))
 }
 
@@ -71,7 +72,8 @@ fn privileges() -> Result<String, String> {
 fn lockdown(modes: &str) -> Result<String, String> {
     match modes.split(['[', ']']).nth(1) {
         Some("confidentiality") => Err(format!(
-            "the kernel is locked down for confidentiality, which forbids tracing; boot with lockdown=integrity, or {USE_PROXY}"
+            "the kernel is locked down for confidentiality, which forbids tracing; \
+             boot with lockdown=integrity, or {USE_PROXY}"
         )),
         mode => Ok(mode.unwrap_or("none").into()),
     }

@@ -27,7 +27,7 @@ use crate::record::Time;
 pub struct FileId(u64, u64);
 
 impl FileId {
-    fn of(metadata: &Metadata) -> Self {
+    pub fn of(metadata: &Metadata) -> Self {
         Self(metadata.dev(), metadata.ino())
     }
 

@@ -137,8 +137,10 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
     METRICS.attached.set(1);
     tracing::info!("ready: serving {url}{usage}");
 
+    let accept =
+        listen::accept(listener, serving.acceptor()?, proxy.clone(), options.max_connections, stopping.clone());
     tokio::select! {
-        never = listen::accept(listener, serving.acceptor()?, proxy.clone(), options.max_connections, stopping.clone()) => match never {},
+        never = accept => match never {},
         never = refresher.keep_fresh(&proxy) => match never {},
         never = report => never,
         _ = stopping.wait_for(|stop| *stop) => {}

@@ -53,11 +53,13 @@ impl Voucher {
         };
         if !may(attributes("", "groups", "", AUTHENTICATED)).await? {
             tracing::warn!(
-                "the proxy's credential may not impersonate, so callers with certificates will get 403; grant that, or give --front-proxy-cert"
+                "the proxy's credential may not impersonate, so callers with certificates will get 403; \
+                 grant that, or give --front-proxy-cert"
             );
         } else if !may(attributes("authentication.k8s.io", "userextras", CREDENTIAL_ID, "")).await? {
             tracing::warn!(
-                "the proxy's credential may not impersonate userextras/{CREDENTIAL_ID}, so from Kubernetes 1.32 callers with certificates will get 403; grant that"
+                "the proxy's credential may not impersonate userextras/{CREDENTIAL_ID}, \
+                 so from Kubernetes 1.32 callers with certificates will get 403; grant that"
             );
         }
         let headers_of = service_fn(|request: Request<Body>| {
