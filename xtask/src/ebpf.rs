@@ -71,7 +71,8 @@ pub fn build(check: bool) -> Result<()> {
     // DWARF and mangled names hold hashes that depend on where the sources are. The kernel needs neither.
     let (linked, stripped) = (target_dir.join(TARGET).join("bpf/probes"), target_dir.join("probes.o"));
     let objcopy = Path::new(rustc("--print=target-libdir")?.trim()).with_file_name("bin/rust-objcopy");
-    run(Command::new(objcopy).arg("--strip-debug").arg(linked).arg(&stripped))?;
+    let libraries = Path::new(rustc("--print=sysroot")?.trim()).join("lib");
+    run(Command::new(objcopy).env("LD_LIBRARY_PATH", libraries).arg("--strip-debug").arg(linked).arg(&stripped))?;
     let built = fs::read(stripped)?;
     ensure!(
         !built.windows(4).any(|bytes| bytes == b"\0_RN"),

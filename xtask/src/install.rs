@@ -27,7 +27,11 @@ pub fn test(debug: bool) -> Result<()> {
     ]);
     // Any use of a BPF linker would fail.
     install.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", "/bin/false").env_remove("RUSTC_BOOTSTRAP");
-    run(install.args(debug.then_some("--debug")))?;
+    if debug {
+        // Only the compiled dependencies are shared.
+        install.arg("--debug").arg("--target-dir").arg(workspace().join("target"));
+    }
+    run(&mut install)?;
 
     let cluster = Cluster::start()?;
     let mut command = Command::new(folder.path().join("bin/whodid"));

@@ -133,7 +133,9 @@ pub extern "C" fn put_bytes(slot: u32, tag: u32, data: u64, len: u64, limit: u64
     }
     let mut len = volatile(&len.min(limit)) as usize;
     let at = volatile(&scratch.len) as usize;
-    if at > BODY_BYTES || len > MAX_FIELD || volatile(&at) + FIELD_HEADER + len.max(16) > BODY_BYTES {
+    // From a second load: older verifiers forget the bounds of a value that has been on the stack.
+    let end = volatile(&scratch.len) as usize + FIELD_HEADER + len.max(16);
+    if at > BODY_BYTES || len > MAX_FIELD || end > BODY_BYTES {
         scratch.header.cut |= bit(tag);
         return 0;
     }

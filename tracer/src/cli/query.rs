@@ -173,8 +173,11 @@ impl Log {
         } else {
             writeln!(notes.out, "{}", serde_json::json!({"coverage": coverage}))?;
         }
+        if !self.follow {
+            return Ok(());
+        }
         let mut said = archives.failures.len();
-        while self.follow {
+        loop {
             thread::sleep(FOLLOW);
             archives.news(&filter)?.iter().try_for_each(|record| self.output.write(&mut out, record))?;
             out.flush()?;
@@ -183,7 +186,6 @@ impl Log {
             })?;
             said = archives.failures.len();
         }
-        Ok(())
     }
 }
 

@@ -23,7 +23,8 @@ fn a_goaway_loses_no_request_and_doubles_none() -> Result<()> {
     thread::scope(|scope| {
         for client in clients.iter().cycle().take(20) {
             // With generated names, a request that is sent twice makes two objects.
-            let body = |n: usize| json!({"metadata": {"generateName": "g-"}, "data": {"a": "x".repeat(if n % 10 == 0 { 70_000 } else { 1 })}});
+            let size = |n: usize| if n.is_multiple_of(10) { 70_000 } else { 1 };
+            let body = move |n| json!({"metadata": {"generateName": "g-"}, "data": {"a": "x".repeat(size(n))}});
             scope.spawn(move || (0..50).for_each(|n| _ = client.post(CONFIG_MAPS, &body(n)).unwrap().ok().unwrap()));
         }
     });

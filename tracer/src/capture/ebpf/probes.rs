@@ -55,7 +55,8 @@ fn load(layout: &Layout, ring_bytes: u32) -> Result<Ebpf> {
 /// Has the kernel verify the probes, and attaches them to nothing.
 pub fn check_load(plan: &Plan) -> Check {
     let outcome = load(&plan.layout, 4096).map(|_| "accepted".into());
-    let remedy = "check that no seccomp or LSM policy forbids bpf(2), and that the BPF JIT is on";
+    let remedy =
+        "check that the BPF JIT is on and no policy forbids bpf(2); otherwise report this, with the kernel's version";
     Check { subject: "verifier".into(), outcome: outcome.map_err(|error| format!("{error:#}; {remedy}")) }
 }
 

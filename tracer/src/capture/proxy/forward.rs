@@ -87,7 +87,7 @@ async fn forward(
             let bearer = if let Caller::Token(bearer) = &caller { Some(bearer) } else { None };
             let sharing = if bearer.is_some() && user.is_some() { Sharing::Multiplexed } else { Sharing::Exclusive };
             exchange.send(wish.as_ref());
-            proxy.open.send(request.as_caller(bearer, wish.as_ref()), sharing).await
+            proxy.open.send(request.for_caller(bearer, wish.as_ref()), sharing).await
         }
     }
 }

@@ -153,7 +153,7 @@ impl Stripped {
     }
 
     /// With only what the caller brought, for a connection that holds no credential.
-    pub fn as_caller(self, bearer: Option<&Bearer>, wish: Option<&Wish>) -> Request<Replay> {
+    pub fn for_caller(self, bearer: Option<&Bearer>, wish: Option<&Wish>) -> Request<Replay> {
         let mut headers = bearer.map(|bearer| bearer.headers.clone()).unwrap_or_default();
         headers.extend(wish.map(|wish| wish.headers.clone()).unwrap_or_default());
         self.with(headers)

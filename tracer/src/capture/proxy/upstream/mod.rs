@@ -57,7 +57,7 @@ pub struct Pool {
     lacks_http2: AtomicBool,
     /// Held while connecting, so that a burst shares one new connection.
     connecting: tokio::sync::Mutex<()>,
-    idle_http1: Arc<Mutex<Vec<(http1::SendRequest<Replay>, tokio::time::Instant)>>>,
+    idle_http1: Arc<Mutex<Vec<Idle>>>,
 }
 
 #[derive(Clone)]
@@ -73,6 +73,9 @@ struct Multiplexed {
 pub struct Stream {
     _place: Option<Arc<AtomicUsize>>,
 }
+
+/// An HTTP/1.1 connection, and since when it has been unused.
+type Idle = (http1::SendRequest<Replay>, tokio::time::Instant);
 
 enum Sender {
     Http1(http1::SendRequest<Replay>),
