@@ -160,15 +160,11 @@ impl Reply {
     }
 
     pub fn audit_id(&self) -> &str {
-        audit_id(&self.headers)
+        self.headers.get("audit-id").and_then(|id| id.to_str().ok()).unwrap_or_default()
     }
 
     /// One string of the object's metadata.
     pub fn meta(&self, key: &str) -> &str {
         self.body["metadata"][key].as_str().unwrap_or_default()
     }
-}
-
-pub fn audit_id(headers: &HeaderMap) -> &str {
-    headers.get("audit-id").and_then(|id| id.to_str().ok()).unwrap_or_default()
 }

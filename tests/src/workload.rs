@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    client::{Client, Credential, Endpoint, Http, Reply, audit_id},
+    client::{Client, Credential, Endpoint, Http, Reply},
     cluster::{Cluster, MANY_GROUPS_TOKEN, TOKEN},
     objects::*,
 };
@@ -121,8 +121,12 @@ fn one_round(client: &Client, name: &str) -> Result<[Reply; ROUND]> {
         let response = client
             .request("GET", &format!("{SECRETS}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{name}"))
             .send()?;
-        anyhow::ensure!(!audit_id(response.headers()).is_empty(), "a watch had no Audit-ID");
-        Ok(Reply { status: response.status().as_u16(), headers: response.headers().clone(), body: json!(null) })
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        // A proxy learns why a request was refused only if the caller stays to hear it.
+        if status != 200 {
+            response.bytes()?;
+        }
+        Ok(Reply { status, headers, body: json!(null) })
     };
     Ok([
         client.post(&format!("{SECRETS}?fieldManager=lab"), &secret(name))?,
