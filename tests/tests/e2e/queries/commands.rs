@@ -116,3 +116,20 @@ fn help_completions_and_wrong_usage() -> Result<()> {
     refused(&mut whodid("log --data-dir /nonexistent")?, 1, "there is no store in /nonexistent");
     Ok(())
 }
+
+#[test]
+fn several_stores_give_one_answer() -> Result<()> {
+    let scene = Scene::start(Mode::Proxy, "")?;
+    let mut other = lab::proxy::Proxy::start(&scene.cluster, "--node-name cp-2")?;
+    scene.admin.post(SECRETS, &secret("s"))?.ok()?;
+    other.endpoint.client(&scene.person("tidy")?)?.delete(&format!("{SECRETS}/s"))?.ok()?;
+    scene.admin.post(SECRETS, &secret("s"))?.ok()?;
+    other.capture.terminate()?;
+
+    let both = format!("--data-dir {}", other.capture.data_dir.display());
+    let parts = ["Recreated by kubernetes-admin", "after tidy deleted it", "cp-1, cp-2", "a gap on cp-2"];
+    says(&scene.ask(&format!("secret/s {both}"))?, &parts);
+    let row = scene.json(&format!("top --by name --resource secrets {both}"))?["rows"][0].take();
+    assert_eq!(json!([row["count"], row["created"], row["deleted"]]), json!([3, 2, 1]));
+    Ok(())
+}
