@@ -32,3 +32,8 @@ pub fn split_revision(name: &str) -> Option<(&str, u32)> {
     let (stem, number) = name.rsplit_once(".v")?;
     Some((stem, number.parse().ok().filter(|_| !number.starts_with('+'))?))
 }
+
+/// The namespace and name, if this is the user name of a service account.
+pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
+    user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}

@@ -318,11 +318,6 @@ impl Gap {
 }
 
 impl User {
-    /// The namespace and name, if this is a service account.
-    pub fn service_account(&self) -> Option<(&str, &str)> {
-        self.name.strip_prefix("system:serviceaccount:")?.split_once(':')
-    }
-
     /// The pod that the token is bound to.
     pub fn pod(&self) -> Option<&str> {
         self.extra.get("authentication.kubernetes.io/pod-name")?.first().map(String::as_str)

@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use crate::record::{Client, ObjectKey, Record, Request, Time, User};
+use crate::{
+    k8s::split_service_account,
+    record::{Client, ObjectKey, Record, Request, Time, User},
+};
 
 /// Makes callers' text safe for a terminal: control characters, and those that hide or reorder
 /// text, are spelled out.
@@ -18,7 +21,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 }
 
 fn user(user: &User) -> String {
-    match (user.service_account(), user.pod()) {
+    match (split_service_account(&user.name), user.pod()) {
         (Some((namespace, name)), Some(pod)) => format!("sa {namespace}/{name} (pod {pod})"),
         (Some((namespace, name)), None) => format!("sa {namespace}/{name}"),
         (None, _) => user.name.clone(),
@@ -50,7 +53,7 @@ pub fn who(request: &Request) -> String {
 
 /// A user's name within a sentence.
 pub fn user_name(name: &str) -> String {
-    let account = name.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+    let account = split_service_account(name);
     account.map_or_else(|| name.into(), |(namespace, name)| format!("service account {namespace}/{name}"))
 }
 

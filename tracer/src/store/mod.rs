@@ -53,6 +53,11 @@ pub fn exists(folder: &Path) -> bool {
     folder.join(FILE).try_exists().unwrap_or(true)
 }
 
+/// The size of the store's file (`""`) or of one beside it (`"-wal"`). Zero if it is absent.
+fn file_bytes(folder: &Path, suffix: &str) -> u64 {
+    std::fs::metadata(folder.join(format!("{FILE}{suffix}"))).map_or(0, |file| file.len())
+}
+
 fn migrations() -> Migrations<'static> {
     Migrations::from_slice(MIGRATIONS)
 }

@@ -1,13 +1,13 @@
 //! Keeps the store within its limits.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use rusqlite::Connection;
 
 use super::{
-    FILE, Limits, keys,
+    Limits, file_bytes, keys,
     writer::{mark, raise_mark},
 };
 use crate::record::Time;
@@ -63,7 +63,7 @@ impl Limits {
             }
         }
 
-        let wal = || fs::metadata(folder.join(format!("{FILE}-wal"))).map_or(0, |file| file.len());
+        let wal = || file_bytes(folder, "-wal");
         if wal() > self.wal_bytes() {
             db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
             ensure!(

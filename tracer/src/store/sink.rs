@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{FILE, LOCK, Limits, Refused, is_corruption, writer::Writer};
+use super::{FILE, LOCK, Limits, Refused, file_bytes, is_corruption, writer::Writer};
 use crate::{
     files,
     metrics::METRICS,
@@ -113,8 +113,7 @@ impl Store {
         self.limits.check_room(&self.folder)?;
         writer.append(batch, &self.policy)?;
         METRICS.last_stored.set(writer.next_seq - 1);
-        let size =
-            |suffix: &str| fs::metadata(self.folder.join(format!("{FILE}{suffix}"))).map_or(0, |file| file.len());
+        let size = |suffix: &str| file_bytes(&self.folder, suffix);
         METRICS.store_bytes.set((size("") + size("-wal")).cast_signed());
         Ok(())
     }

@@ -6,7 +6,10 @@ use kube::{Api, api::PostParams};
 use percent_encoding::percent_decode_str;
 
 use super::{super::refusal::Refusal, HeaderNames, add_standard_group};
-use crate::{k8s::is_dns_subdomain, record::User};
+use crate::{
+    k8s::{is_dns_subdomain, split_service_account},
+    record::User,
+};
 
 /// Each part costs a review.
 const MAX_PARTS: usize = 128;
@@ -51,7 +54,8 @@ impl Wish {
     fn service_account(&self) -> Option<(&str, &str)> {
         let is_label =
             |namespace: &str| namespace.len() <= 63 && !namespace.contains('.') && is_dns_subdomain(namespace);
-        self.asked.service_account().filter(|(namespace, name)| is_label(namespace) && is_dns_subdomain(name))
+        split_service_account(&self.asked.name)
+            .filter(|(namespace, name)| is_label(namespace) && is_dns_subdomain(name))
     }
 
     /// Whom the server makes of it.
