@@ -144,28 +144,38 @@ impl Outlet {
                 |queue| !queue.closing && (failure.is_some() || queue.bytes < QUEUE_BYTES / 2),
                 pause,
             );
-            let mut batch = Batch { records: mem::take(&mut queue.records), watches: mem::take(&mut queue.watches) };
-            let (count, closing) = (batch.records.len(), queue.closing);
-            let overflow = queue.overflow.take(node, || format!("the {} output was too slow", self.name));
-            queue.bytes = 0;
+            let (records, mut watches) = (mem::take(&mut queue.records), mem::take(&mut queue.watches));
+            let mut overflow = queue.overflow.take(node, || format!("the {} output was too slow", self.name));
+            let (bytes, closing) = (mem::take(&mut queue.bytes), queue.closing);
             drop(queue);
 
-            let earlier = failed
-                .take(node, || format!("the {} output failed: {}", self.name, failure.as_deref().unwrap_or_default()));
-            batch.records.extend(earlier.into_iter().chain(overflow));
-            match sink.write(&batch) {
-                Ok(()) if failure.take().is_some() => tracing::info!("the {} output works again", self.name),
-                Ok(()) => {}
-                Err(error) => {
-                    let (records, own_gaps) = batch.records.split_at(count);
-                    records.iter().for_each(|record| self.miss(&mut failed, record));
-                    own_gaps.iter().for_each(|gap| failed.add(gap));
-                    if failure.replace(format!("{error:#}")).is_none() {
-                        tracing::error!("the {} output failed, and what it misses becomes a gap: {error:#}", self.name);
+            let mut pieces = split(records, bytes, sink.batch_weight()).into_iter().peekable();
+            while let Some(records) = pieces.next() {
+                let (count, mut batch) = (records.len(), Batch { records, watches: vec![] });
+                let reason = || format!("the {} output failed: {}", self.name, failure.as_deref().unwrap_or_default());
+                batch.records.extend(failed.take(node, reason));
+                // A watch vouches for all that came before it.
+                if pieces.peek().is_none() {
+                    batch.records.extend(overflow.take());
+                    batch.watches = mem::take(&mut watches);
+                }
+                match sink.write(&batch) {
+                    Ok(()) if failure.take().is_some() => tracing::info!("the {} output works again", self.name),
+                    Ok(()) => {}
+                    Err(error) => {
+                        let (records, own_gaps) = batch.records.split_at(count);
+                        records.iter().for_each(|record| self.miss(&mut failed, record));
+                        own_gaps.iter().for_each(|gap| failed.add(gap));
+                        if failure.replace(format!("{error:#}")).is_none() {
+                            tracing::error!(
+                                "the {} output failed, and what it misses becomes a gap: {error:#}",
+                                self.name
+                            );
+                        }
                     }
                 }
+                self.waiting.dec_by(count as i64);
             }
-            self.waiting.dec_by(count as i64);
             if closing {
                 if failed.count > 0 {
                     tracing::warn!("{} records did not reach the {} output", failed.count, self.name);
@@ -174,6 +184,24 @@ impl Outlet {
             }
         }
     }
+}
+
+/// At least one piece, each within `most` by weight. `total` is the weight of all.
+fn split(records: Vec<Arc<Record>>, total: usize, most: usize) -> Vec<Vec<Arc<Record>>> {
+    if total <= most {
+        return vec![records];
+    }
+    let (mut pieces, mut piece, mut weight) = (vec![], vec![], 0);
+    for record in records {
+        weight += record.weight();
+        if weight > most && !piece.is_empty() {
+            pieces.push(mem::take(&mut piece));
+            weight = record.weight();
+        }
+        piece.push(record);
+    }
+    pieces.push(piece);
+    pieces
 }
 
 #[cfg(test)]

@@ -29,6 +29,11 @@ pub trait Sink: Send {
         Duration::from_millis(20)
     }
 
+    /// The most that one batch may weigh, by [`Record::weight`]. A heavier record comes alone.
+    fn batch_weight(&self) -> usize {
+        usize::MAX
+    }
+
     fn wants_watches(&self) -> bool {
         false
     }

@@ -12,14 +12,21 @@ use super::{
 };
 use crate::record::Time;
 
-/// Records removed in one transaction, and the most transactions between two batches.
+/// The most records removed in one transaction, and the most transactions between two batches.
 const STEP: i64 = 1000;
 const STEPS: usize = 100;
+const PAGE: u64 = 4096;
 
 impl Limits {
     /// The part of `max_bytes` that is set aside for the write-ahead log.
     pub(super) fn wal_bytes(&self) -> u64 {
         (self.max_bytes / 4).min(32 << 20)
+    }
+
+    /// The most that is written in one transaction, or between two prunings. The log is cut at
+    /// half its room, so one more transaction always fits.
+    pub(super) fn step_bytes(&self) -> u64 {
+        self.wal_bytes() / 4
     }
 
     /// Fails if nothing more should be written now.
@@ -46,18 +53,20 @@ impl Limits {
                 "SELECT (page_count - freelist_count) * page_size
                  FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
             )?;
-            let is_full = used.unwrap_or(0).cast_unsigned() > self.max_bytes - self.wal_bytes();
+            let is_full = used.unwrap_or(0).cast_unsigned() > self.max_bytes - self.wal_bytes() - self.step_bytes();
             if oldest >= cutoff.0 && !is_full {
                 break;
             }
-            remove_before(db, if is_full { Time(i64::MAX) } else { cutoff })?;
+            let count = number("SELECT (SELECT max(seq) FROM records) - min(seq) FROM records")?.unwrap_or(0);
+            remove_before(db, if is_full { Time(i64::MAX) } else { cutoff }, (count / 32).clamp(16, STEP))?;
             pruned = true;
         }
         if pruned {
             // Some free pages are left, for the next batch to use.
             let spare: i64 = db.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
-            if spare > 256 {
-                db.prepare(&format!("PRAGMA incremental_vacuum({})", spare.min(8192)))?
+            let step = (self.step_bytes() / PAGE).cast_signed();
+            if spare > step {
+                db.prepare(&format!("PRAGMA incremental_vacuum({})", (spare - step).min(step)))?
                     .query_map([], |_| Ok(()))?
                     .try_for_each(|step| step)?;
             }
@@ -75,13 +84,13 @@ impl Limits {
     }
 }
 
-fn remove_before(db: &mut Connection, cutoff: Time) -> Result<()> {
+fn remove_before(db: &mut Connection, cutoff: Time, count: i64) -> Result<()> {
     let db = db.transaction()?;
     let sql = "DELETE FROM records WHERE seq IN (SELECT seq FROM records WHERE time < ? ORDER BY time LIMIT ?)
                RETURNING time";
     let newest = db
         .prepare_cached(sql)?
-        .query_map([cutoff.0, STEP], |row| row.get(0))?
+        .query_map([cutoff.0, count], |row| row.get(0))?
         .try_fold(0, |newest: i64, time| time.map(|time| newest.max(time)))?;
     raise_mark(&db, "kept_since", newest.saturating_add(1))?;
     let first: Option<i64> = db.query_row("SELECT min(seq) FROM records", [], |row| row.get(0))?;

@@ -20,8 +20,6 @@ use crate::{
 };
 
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
-/// Or after this many records, if that is sooner.
-const PRUNE_AFTER: usize = 500;
 
 pub struct Store {
     folder: PathBuf,
@@ -30,7 +28,7 @@ pub struct Store {
     /// Dropped before the lock.
     writer: Option<Writer>,
     lock: Option<File>,
-    /// When it was last pruned, and the records since.
+    /// When it was last pruned, and the weight of the records since.
     pruned: Option<(Instant, usize)>,
 }
 
@@ -103,13 +101,13 @@ impl Store {
 
     fn append(&mut self, writer: &mut Writer, batch: &Batch) -> Result<()> {
         // Pruning comes first, so that an error always means that the batch was not written.
-        let (when, records) = self.pruned.unwrap_or((Instant::now(), PRUNE_AFTER));
-        self.pruned = Some(if records >= PRUNE_AFTER || when.elapsed() > PRUNE_EVERY {
-            self.limits.prune(&mut writer.db, &self.folder)?;
-            (Instant::now(), batch.records.len())
-        } else {
-            (when, records + batch.records.len())
-        });
+        let weight: usize = batch.records.iter().map(|record| record.weight()).sum();
+        self.pruned = match self.pruned {
+            Some((when, since)) if since + weight <= self.batch_weight() && when.elapsed() < PRUNE_EVERY => {
+                Some((when, since + weight))
+            }
+            _ => self.limits.prune(&mut writer.db, &self.folder).map(|()| Some((Instant::now(), weight)))?,
+        };
         self.limits.check_room(&self.folder)?;
         writer.append(batch, &self.policy)?;
         METRICS.last_stored.set(writer.next_seq - 1);
@@ -126,6 +124,10 @@ impl Sink for Store {
 
     fn linger(&self) -> Duration {
         Duration::from_millis(100)
+    }
+
+    fn batch_weight(&self) -> usize {
+        self.limits.step_bytes() as usize
     }
 
     fn wants_watches(&self) -> bool {

@@ -193,9 +193,10 @@ fn size_age_and_free_space_bound_it() -> Result<()> {
     scene.admin.post(SECRETS, &secret("first"))?.ok()?;
     let size =
         || -> Result<u64> { fs::read_dir(&scene.capture.data_dir)?.map(|entry| Ok(entry?.metadata()?.len())).sum() };
-    for _ in 0..1300 {
+    for n in 0..1300 {
         scene.admin.get(&format!("/{0}?labelSelector={0}", "x".repeat(4000)))?;
-        assert!(size().unwrap_or(0) < 6 << 20, "{}", size()?);
+        let size = size().unwrap_or(0);
+        assert!(size <= 4 << 20, "{size} bytes after {n} requests");
     }
     scene.admin.post(SECRETS, &secret("last"))?.ok()?;
     says(&scene.ask("secret/last")?, &["Created by"]);
@@ -209,6 +210,24 @@ fn size_age_and_free_space_bound_it() -> Result<()> {
     let mut starved = Scene::on(brief.cluster, Mode::Proxy, "--min-free-space 1000PB")?;
     starved.capture.process.wait_for_log("lower --min-free-space")?;
     starved.capture.record(starved.admin.post(SECRETS, &secret("s"))?.ok()?.audit_id()).map(drop)
+}
+
+/// As after a stall of the disk, more than the store may hold arrives at once.
+#[test]
+fn a_backlog_does_not_pass_the_size_limit() -> Result<()> {
+    use whodid::{pipeline::*, record::*, store::*};
+    let folder = tempfile::tempdir()?;
+    let limits = Limits { retention: Duration::MAX, max_bytes: 4 << 20, min_free_bytes: Some(0) };
+    let store = Output::new(Store::open(folder.path(), limits, String::new())?);
+    let pipeline = Pipeline::start(&"n".into(), whodid::policy::Policy::All, vec![store], None)?;
+    for n in 0..1100 {
+        let (query, verb) = ("x".repeat(8000), if n == 1099 { "delete" } else { "get" }.into());
+        pipeline.submit(Record::Request(Request { time: Time::now(), query, verb, ..Request::default() }));
+    }
+    wait_until("the last record", || Ok(!ask(folder.path(), "log --verb delete")?.is_empty()))?;
+    let size = fs::read_dir(folder.path())?.map(|entry| Ok(entry?.metadata()?.len())).sum::<Result<u64>>()?;
+    assert!((2 << 20..=4 << 20).contains(&size), "{size}");
+    Ok(())
 }
 
 /// Each released format has a store here, with the records that the release printed for it.
