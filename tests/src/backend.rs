@@ -25,7 +25,8 @@ use crate::{
 pub const SPDY: &str = "Connection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: v4.channel.k8s.io\r\n";
 pub const WEBSOCKET: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: bGFiLWxhYi1sYWItbGFiIQ==\r\n";
 
-/// Accepts any upgrade and then echoes. Other requests get 200, or 403 if the path says `forbidden`.
+/// Accepts any upgrade and then echoes, but really forwards the ports of agents' pods.
+/// Other requests get 200, or 403 if the path says `forbidden`.
 pub struct EchoServer {
     port: u16,
 }
@@ -87,6 +88,9 @@ fn serve(socket: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
             let status = if head.0.contains("forbidden") { "403 Forbidden" } else { "200 OK" };
             write!(stream, "HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{{}}")?;
             continue;
+        }
+        if head.0.contains("/portForward/whodid") {
+            return crate::kubelet::forward_port(stream, &head);
         }
         write!(
             stream,

@@ -17,28 +17,62 @@ use crate::{
     wait_for,
 };
 
-fn build() -> Result<PathBuf> {
+/// Builds the program `name` if it is out of date. `Optimised` is also static, as in the image.
+pub fn build(name: &str, profile: Profile) -> Result<PathBuf> {
     let mut cargo = crate::cargo();
-    cargo.args(["build", "--locked", "--bins", "--message-format=json-render-diagnostics"]);
     // With the whole workspace, it shares its dependencies with the tests and the tasks.
-    cargo.arg("--workspace").args((!cfg!(debug_assertions)).then_some("--release"));
+    cargo.args(["build", "--locked", "--workspace", "--message-format=json-render-diagnostics"]);
+    match profile {
+        Profile::Debug => cargo.arg("--bins"),
+        Profile::Optimised => cargo
+            .args(["--release", "--target=x86_64-unknown-linux-gnu", "--bin", name])
+            .env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
+    };
     let output = cargo.stderr(std::process::Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "cannot build whodid");
+    ensure!(output.status.success(), "cannot build {name}");
     let artifacts = json_lines(&String::from_utf8(output.stdout)?)?;
     let path = artifacts
         .iter()
-        .filter(|artifact| artifact["target"]["name"] == "whodid")
+        .filter(|artifact| artifact["target"]["name"] == name)
         .find_map(|artifact| artifact["executable"].as_str());
-    Ok(path.context("cargo built no whodid")?.into())
+    Ok(path.with_context(|| format!("cargo built no {name}"))?.into())
 }
 
-/// `WHODID_BIN`, or else a fresh build that is optimised if this program is.
-pub fn binary() -> Result<PathBuf> {
-    static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    let find = || {
-        env::var_os("WHODID_BIN").map_or_else(|| build().map_err(|error| format!("{error:#}")), |path| Ok(path.into()))
-    };
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Debug,
+    Optimised,
+}
+
+static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+
+fn binary_of(profile: Profile) -> Result<PathBuf> {
+    let build = || build("whodid", profile).map_err(|error| format!("{error:#}"));
+    let find = || env::var_os("WHODID_BIN").map_or_else(build, |path| Ok(path.into()));
     BINARY.get_or_init(find).clone().map_err(|error| anyhow!(error))
+}
+
+/// `WHODID_BIN`, or else a fresh build: for debugging, unless [`use_optimised`] came first.
+pub fn binary() -> Result<PathBuf> {
+    binary_of(Profile::Debug)
+}
+
+pub fn use_optimised() -> Result<()> {
+    binary_of(Profile::Optimised).map(drop)
+}
+
+/// `kubectl whodid` with `arguments` split at spaces, through the real kubectl.
+pub fn plugin(base: &Base, kubeconfig: &Path, arguments: &str) -> Result<Command> {
+    let (folder, link) = (base.folder().join("plugins"), base.folder().join("plugins/kubectl-whodid"));
+    fs::create_dir_all(&folder)?;
+    if !link.exists() {
+        // Only a debug build makes both programs.
+        let own = binary()?.with_file_name("kubectl-whodid");
+        std::os::unix::fs::symlink(if own.exists() { own } else { binary()? }, link)?;
+    }
+    let mut kubectl = base.tool(&crate::packages::kubectl()?, kubeconfig);
+    kubectl.env("PATH", folder).env("TZ", "UTC").arg("whodid").args(arguments.split(' '));
+    Ok(kubectl)
 }
 
 /// whodid with `arguments` split at spaces, kept away from the user's own configuration.

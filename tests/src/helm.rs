@@ -1,12 +1,28 @@
-//! Real helm, with a chart of one ConfigMap.
+//! Real helm, with whodid's chart or one of a single ConfigMap.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::{cluster::Base, packages, process::output};
+
+/// whodid's own.
+pub fn chart() -> PathBuf {
+    crate::workspace().join("deploy/helm/whodid")
+}
+
+/// What deploy/whodid.yaml should hold.
+pub fn manifest() -> Result<String> {
+    let mut helm = Command::new(packages::helm(packages::HELM_3)?);
+    let rendered = output(helm.env_clear().args(["template", "whodid", "--namespace", "default"]).arg(chart()))?;
+    Ok(format!("# The chart with its default values. `cargo xtask manifest` writes this file.\n{rendered}"))
+}
 
 /// Writes the chart `./chart`. `ballast` random bytes make a release that does not compress.
 pub fn write_chart(base: &Base, ballast: usize) -> Result<()> {

@@ -7,6 +7,7 @@ pub mod client;
 pub mod cluster;
 pub mod collector;
 pub mod helm;
+mod kubelet;
 pub mod objects;
 pub mod packages;
 pub mod pki;

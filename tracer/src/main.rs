@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    whodid::cli::main()
+    whodid::cli::main("whodid")
 }

@@ -33,6 +33,8 @@ pub fn test(debug: bool) -> Result<()> {
     }
     run(&mut install)?;
 
+    run(Command::new(folder.path().join("bin/kubectl-whodid")).arg("--version"))?;
+
     let cluster = Cluster::start()?;
     let mut command = Command::new(folder.path().join("bin/whodid"));
     command.args(["agent", "--pid", &cluster.server.process.pid().to_string()]);

@@ -3,7 +3,10 @@
 mod bench;
 mod demo;
 mod ebpf;
+mod image;
 mod install;
+mod oci;
+mod vm;
 
 use std::{env, process::Command};
 
@@ -20,6 +23,9 @@ enum Task {
         /// Build as yourself, and run the tests as root so that they can load probes
         #[arg(long)]
         sudo: bool,
+        /// Test the optimised, static whodid of the image
+        #[arg(long)]
+        optimised: bool,
         /// Passed to the test harness, such as a name to filter by
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
@@ -36,6 +42,12 @@ enum Task {
         #[arg(long)]
         debug: bool,
     },
+    /// Build the container image, with no Docker engine
+    Image(image::Args),
+    /// Render deploy/whodid.yaml from the chart
+    Manifest,
+    /// Install the chart on a real kubelet, in a VM
+    VmTest(vm::Args),
     /// Measure what whodid costs
     Bench(bench::Args),
 }
@@ -43,9 +55,15 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { sudo, arguments } => test(sudo, &arguments),
+        Task::Test { sudo, optimised, arguments } => {
+            optimised.then(lab::capture::use_optimised).transpose()?;
+            test(sudo, &arguments)
+        }
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::InstallTest { debug } => install::test(debug),
+        Task::Image(args) => args.run(),
+        Task::Manifest => Ok(std::fs::write(lab::workspace().join("deploy/whodid.yaml"), lab::helm::manifest()?)?),
+        Task::VmTest(args) => args.run(),
         Task::Bench(args) => args.run(),
     }
 }

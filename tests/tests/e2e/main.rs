@@ -2,6 +2,7 @@
 
 mod agent;
 mod checks;
+mod cluster;
 mod export;
 mod proxy;
 mod queries;

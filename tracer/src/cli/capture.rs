@@ -18,6 +18,7 @@ use crate::{
     metrics,
     pipeline::{self, Pipeline},
     policy::Policy,
+    query,
     render::Format,
     shutdown::Shutdown,
     sink::{
@@ -65,6 +66,9 @@ pub struct Args {
     /// Serve /metrics, /healthz and /readyz on this address
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     metrics_listen: Option<SocketAddr>,
+    /// Answer queries on this loopback address, for `kubectl whodid`. Whoever can connect may read the store
+    #[arg(long, value_name = "ADDR", value_parser = values::loopback, conflicts_with = "no_store")]
+    query_listen: Option<SocketAddr>,
     #[command(flatten)]
     otlp: otlp::config::Flags,
 }
@@ -122,6 +126,7 @@ impl Args {
             };
             let store = Store::open(data_dir, limits, serde_json::to_string(&policy)?)?;
             last_run = store.last_watched();
+            self.query_listen.map(|address| query::api::serve(address, data_dir)).transpose()?;
             for exporter in exporters()? {
                 let feed = Feed::new(data_dir, exporter.signal);
                 backlogs.push(Backlog::start(exporter, feed)?);

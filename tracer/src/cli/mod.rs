@@ -8,6 +8,7 @@ mod doctor;
 mod proxy;
 mod query;
 mod question;
+mod source;
 mod values;
 
 use std::{
@@ -18,7 +19,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -26,7 +27,7 @@ use crate::render::words::escape;
 
 /// Tells who did what to a Kubernetes cluster, with audit logging off.
 #[derive(Parser)]
-#[command(name = "whodid", version, override_usage = "whodid TYPE/NAME [OPTIONS]\n       whodid <COMMAND>")]
+#[command(name = "whodid", version)]
 #[command(after_help = "Examples:
   sudo whodid agent             record on a control-plane node
   whodid proxy                  record a dev cluster, without root
@@ -56,8 +57,12 @@ enum Command {
     },
 }
 
-pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(command_first(env::args_os().collect()));
+/// `name` is what the user types to run it.
+pub fn main(name: &'static str) -> ExitCode {
+    let command =
+        Cli::command().bin_name(name).override_usage(format!("{name} TYPE/NAME [OPTIONS]\n       {name} <COMMAND>"));
+    let matches = command.get_matches_from(command_first(env::args_os().collect()));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|usage| usage.exit());
     // Libraries log requests and their headers, so only whodid's own messages are let through.
     let messages =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);

@@ -1,10 +1,6 @@
 //! The commands that ask.
 
-use std::{
-    io::{self, BufWriter, Write},
-    thread,
-    time::Duration,
-};
+use std::io::{self, BufWriter, Write};
 
 use anstream::AutoStream;
 use anyhow::Result;
@@ -13,7 +9,7 @@ use serde::Serialize;
 
 use super::question::{Asked, Question};
 use crate::{
-    query::{coverage::Coverage, helm, history, top},
+    query::{coverage::Coverage, helm, history, log, top},
     record::ObjectKey,
     render::{
         Format,
@@ -22,12 +18,16 @@ use crate::{
     },
 };
 
-const FOLLOW: Duration = Duration::from_millis(250);
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Output {
     Text,
     Json,
+}
+
+#[derive(clap::Args)]
+struct Printed {
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: Output,
 }
 
 /// Who created, changed and deleted one object
@@ -40,8 +40,8 @@ pub struct History {
     /// The object, as TYPE/NAME or TYPE NAME
     #[arg(value_name = "TYPE/NAME", required = true, num_args = 1..=2)]
     object: Vec<String>,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Output,
+    #[command(flatten)]
+    printed: Printed,
     #[command(flatten)]
     question: Question,
 }
@@ -74,8 +74,8 @@ pub struct Top {
     /// The most rows [default: 25 as text, all as JSON]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Output,
+    #[command(flatten)]
+    printed: Printed,
     #[command(flatten)]
     question: Question,
 }
@@ -87,8 +87,8 @@ pub struct Top {
   whodid helm ingress -n kube-system -o json")]
 pub struct Helm {
     release: String,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Output,
+    #[command(flatten)]
+    printed: Printed,
     #[command(flatten)]
     question: Question,
 }
@@ -136,7 +136,7 @@ impl History {
             };
         }
         let answer = history::history(&mut asked.archives, object, &asked.filter)?;
-        if self.output == Output::Json {
+        if self.printed.output == Output::Json {
             #[derive(Serialize)]
             struct Summarised<'a> {
                 summary: Vec<String>,
@@ -159,9 +159,9 @@ impl Log {
     pub fn run(self) -> Result<()> {
         let Asked { mut archives, filter, .. } = self.question.open()?;
         let (mut out, mut is_empty) = (BufWriter::with_capacity(64 << 10, io::stdout().lock()), true);
-        archives.scan(&filter, |record| {
+        log::stored(&mut archives, &filter, |record| {
             is_empty = false;
-            Ok(self.output.write(&mut out, &record)?)
+            Ok(self.output.write(&mut out, record)?)
         })?;
         out.flush()?;
         let (mut notes, coverage) = (screen(io::stderr()), Coverage::of(&archives, &filter));
@@ -176,16 +176,11 @@ impl Log {
         if !self.follow {
             return Ok(());
         }
-        let mut said = archives.failures.len();
-        loop {
-            thread::sleep(FOLLOW);
-            archives.news(&filter)?.iter().try_for_each(|record| self.output.write(&mut out, record))?;
-            out.flush()?;
-            archives.failures[said..].iter().try_for_each(|failure| {
-                notes.say(Default::default(), &format!("From here on the log is incomplete: {failure}"))
-            })?;
-            said = archives.failures.len();
-        }
+        log::follow(archives, &filter, |records, news| {
+            news.iter().try_for_each(|note| notes.say(Default::default(), note))?;
+            records.iter().try_for_each(|record| self.output.write(&mut out, record))?;
+            Ok(out.flush()?)
+        })
     }
 }
 
@@ -193,7 +188,7 @@ impl Top {
     pub fn run(self) -> Result<()> {
         let mut asked = self.question.open()?;
         let mut answer = top::top(&mut asked.archives, &asked.filter, &self.by)?;
-        if self.output == Output::Json {
+        if self.printed.output == Output::Json {
             answer.rows.truncate(self.limit.unwrap_or(usize::MAX));
             return print_json(&answer);
         }
@@ -208,7 +203,7 @@ impl Helm {
             asked.one_namespace()?.ok_or_else(|| usage_error("a release is in one namespace; name it with -n"))?;
         asked.filter.namespaces = vec![namespace];
         let answer = helm::helm(&mut asked.archives, &self.release, &asked.filter)?;
-        if self.output == Output::Json {
+        if self.printed.output == Output::Json {
             print_json(&answer)
         } else {
             Ok(screen(io::stdout()).helm(&self.release, &answer)?)

@@ -1,22 +1,20 @@
-//! The flags that all queries share: where to ask, and for what.
+//! The flags that all queries share.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::net::IpAddr;
 
 use anyhow::Result;
 
-use super::{query::usage_error, values};
+use super::{query::usage_error, source::Source, values};
 use crate::{
     cluster::Cluster,
     k8s::resources::Resource,
-    kubeconfig::{Selected, Selection},
+    kubeconfig::Selected,
     query::{
-        archive::{Archive, Archives},
+        archive::Archives,
         filter::{Filter, Name, Type},
-        local::Local,
         types,
     },
     record::Time,
-    store,
 };
 
 #[derive(clap::Args)]
@@ -55,11 +53,8 @@ pub struct Question {
     /// The address that the connection came from
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     source_ip: Vec<IpAddr>,
-    /// Read this store; repeat to merge several [default: this machine's, for the current context]
-    #[arg(long, value_name = "DIR", help_heading = "Cluster")]
-    data_dir: Vec<PathBuf>,
     #[command(flatten)]
-    cluster: Selection,
+    source: Source,
 }
 
 const VERBS: [&str; 13] = [
@@ -97,17 +92,7 @@ impl Question {
         if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
             return Err(usage_error("--since is later than --until"));
         }
-        let selected = self.cluster.load().or_else(|error| {
-            // A store that is named can be read without a kubeconfig, unless one was named too.
-            let is_needed =
-                self.data_dir.is_empty() || self.cluster.kubeconfig.is_some() || self.cluster.context.is_some();
-            if is_needed { Err(error) } else { Ok(None) }
-        })?;
-        let folders = if self.data_dir.is_empty() { vec![default_folder(selected.as_ref())] } else { self.data_dir };
-        let archives = folders
-            .iter()
-            .map(|folder| Ok(Box::new(Local::open(folder)?) as Box<dyn Archive>))
-            .collect::<Result<_>>()?;
+        let (archives, selected) = self.source.open()?;
         let accounts = self
             .user
             .iter()
@@ -125,12 +110,7 @@ impl Question {
             user_agents: self.user_agent.iter().map(|part| part.to_lowercase()).collect(),
             source_ips: self.source_ip.iter().map(IpAddr::to_canonical).collect(),
         };
-        let mut asked = Asked {
-            archives: Archives::open(archives, vec![])?,
-            filter,
-            selected,
-            all_namespaces: self.all_namespaces,
-        };
+        let mut asked = Asked { archives, filter, selected, all_namespaces: self.all_namespaces };
         for text in &self.resource {
             let (ty, subresource) = text
                 .split_once('/')
@@ -140,14 +120,6 @@ impl Question {
         }
         Ok(asked)
     }
-}
-
-/// The proxy's for this cluster if there is one, and else the agent's.
-fn default_folder(selected: Option<&Selected>) -> PathBuf {
-    let of_proxy = selected.and_then(|selected| {
-        selected.proxy_folder().or_else(|| selected.default_folder().filter(|folder| store::exists(folder)))
-    });
-    of_proxy.unwrap_or_else(|| store::AGENT_FOLDER.into())
 }
 
 impl Asked {

@@ -7,10 +7,16 @@ use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::record::Time;
 
-/// `HOST:PORT`, or `:PORT` for every interface as in Go programs.
+/// As in Go programs: `HOST:PORT`, `[HOST]:PORT` for either kind of address, or `:PORT` for every interface.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.replace("localhost", "127.0.0.1") };
-    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8443".into())
+    let address = text.parse().or_else(|_| text.replace(['[', ']'], "").parse());
+    address.map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8443".into())
+}
+
+pub fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let address = Some(address(text)?).filter(|address| address.ip().is_loopback());
+    address.ok_or_else(|| "it has no authentication, so it must be on loopback, such as 127.0.0.1:9465".into())
 }
 
 pub fn size(text: &str) -> Result<u64, String> {

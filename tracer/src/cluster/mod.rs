@@ -1,13 +1,30 @@
 //! What queries ask of a live cluster.
 
+mod agents;
+mod servers;
+mod tunnel;
+
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Runtime;
 
+pub use self::{agents::Agent, servers::ApiServer, tunnel::Tunnel};
 use crate::{k8s::resources::Resource, kubeconfig::Selected};
 
-const CALL: Duration = Duration::from_secs(5);
+const CALL: Duration = Duration::from_secs(15);
+
+/// What the server said, without the rest of its Status.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refusal {
+    code: u16,
+    message: String,
+}
+
+fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 403)
+}
 
 /// A blocking client.
 #[derive(Clone)]
@@ -29,10 +46,11 @@ impl Cluster {
     }
 
     fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        Ok(self
-            .runtime
-            .block_on(async { tokio::time::timeout(CALL, call).await })
-            .context("the API server did not answer in time")??)
+        let answer = self.runtime.block_on(async { tokio::time::timeout(CALL, call).await });
+        answer.map_err(|_| anyhow!("no answer came in {} s", CALL.as_secs()))?.map_err(|error| match error {
+            kube::Error::Api(status) => Refusal { code: status.code, message: status.message }.into(),
+            other => anyhow!("cannot reach the API server: {}", anyhow!(other).root_cause()),
+        })
     }
 
     /// The types of every named group, from aggregated discovery.

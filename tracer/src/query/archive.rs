@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    census::Census,
     coverage::Extent,
     filter::Filter,
     top::{Grouping, Row},
@@ -27,9 +28,14 @@ pub enum Order {
     /// By time, of those written up to `last_seq`.
     #[serde(rename_all = "camelCase")]
     Time { after: Option<Cursor>, last_seq: i64 },
-    /// As written, gaps included. `next` is always given.
+    /// As written, gaps included. `next` is always given, and goes back if the store was replaced.
     #[serde(rename_all = "camelCase")]
     Arrival { after_seq: i64 },
+}
+
+impl Order {
+    /// The records looked at for one page by arrival.
+    pub const ARRIVALS: u32 = 1024;
 }
 
 /// Every call does a bounded amount of work.
@@ -60,12 +66,14 @@ pub struct Archives {
     pub members: Vec<Member>,
     /// Why the answer is partial.
     pub failures: Vec<String>,
+    /// Known only where there is a cluster to ask.
+    pub census: Option<Census>,
 }
 
 impl Archives {
-    pub fn open(archives: Vec<Box<dyn Archive>>, failures: Vec<String>) -> Result<Self> {
+    pub fn open(archives: Vec<Box<dyn Archive>>) -> Result<Self> {
         let members = archives.into_iter().map(|archive| Member { archive, extent: Extent::default() }).collect();
-        let mut all = Self { members, failures };
+        let mut all = Self { members, ..Self::default() };
         all.each(|member| member.archive.extent().map(|extent| member.extent = extent))?;
         Ok(all)
     }
@@ -130,23 +138,5 @@ impl Archives {
             Ok(())
         })?;
         Ok(records)
-    }
-
-    /// The matches and gaps that have been written since the last call.
-    pub fn news(&mut self, filter: &Filter) -> Result<Vec<Record>> {
-        let news = self.each(|Member { archive, extent }| {
-            let mut records = vec![];
-            loop {
-                let page = archive.records(filter, Order::Arrival { after_seq: extent.last_seq })?;
-                records.extend(page.items);
-                let before = std::mem::replace(&mut extent.last_seq, page.next.map_or(0, |next| next.seq));
-                if before == extent.last_seq || records.len() > 10_000 {
-                    return Ok(records);
-                }
-            }
-        })?;
-        let mut news: Vec<_> = news.into_iter().flatten().collect();
-        news.sort_by_key(Record::time);
-        Ok(news)
     }
 }

@@ -1,6 +1,6 @@
 //! How much of the asked period an answer can speak for.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,8 @@ use crate::{
 
 /// Past this many, neighbouring gaps of one archive are joined.
 const MOST_GAPS: usize = 1000;
+/// Agents that are installed together, or prune by one retention, begin within this of each other.
+const TOGETHER: Duration = Duration::from_secs(600);
 
 /// What one archive holds.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -62,6 +64,10 @@ pub fn merge_gaps(mut gaps: Vec<Gap>) -> Vec<Gap> {
 }
 
 impl Extent {
+    pub fn node(&self) -> Option<&Arc<str>> {
+        Some(&self.watches.last()?.origin.node)
+    }
+
     fn begins(&self) -> Option<Time> {
         Some(self.watches.first()?.since.max(self.kept_since))
     }
@@ -86,11 +92,17 @@ impl Extent {
 impl Coverage {
     pub fn of(archives: &Archives, filter: &Filter) -> Self {
         let extents: Vec<_> = archives.members.iter().map(|member| (member.archive.name(), &member.extent)).collect();
-        Self::at(Time::now(), &extents, archives.failures.clone(), filter)
+        let mut coverage = Self::at(Time::now(), &extents, archives.failures.clone(), filter);
+        let watches = extents.iter().flat_map(|(_, extent)| &extent.watches);
+        let tracing: Vec<_> = watches.filter(|watch| watch.until.is_none()).map(|watch| &*watch.origin.node).collect();
+        coverage.limits.extend(archives.census.as_ref().and_then(|census| census.shortfall(coverage.from, &tracing)));
+        Self { complete: coverage.complete && coverage.limits.is_empty(), ..coverage }
     }
 
     fn at(now: Time, extents: &[(String, &Extent)], mut limits: Vec<String>, filter: &Filter) -> Self {
-        let kept_since = extents.iter().filter_map(|(_, extent)| extent.begins()).min().unwrap_or(now);
+        let beginnings = extents.iter().filter_map(|(_, extent)| extent.begins());
+        let oldest = beginnings.clone().min().unwrap_or(now);
+        let kept_since = beginnings.filter(|begins| begins.since(oldest) <= TOGETHER).max().unwrap_or(now);
         let to = filter.until.map_or(now, |until| until.min(now));
         let from = filter.since.unwrap_or(kept_since).min(to);
         let (mut nodes, mut gaps) = (BTreeSet::new(), vec![]);
@@ -156,6 +168,18 @@ mod tests {
         assert_eq!(cover(killed_twice(), period(45, 80)), (true, vec![], 0));
         assert_eq!(cover(vec![watch(10, None)], Filter::default()), (true, vec![], 0));
         assert_eq!(cover(vec![watch(10, None)], period(12, 500)), (false, vec![], 1));
+    }
+
+    #[test]
+    fn nodes_that_began_together_are_complete_from_the_last_one_on() {
+        let minute = 60_000_000;
+        let cover = |second| {
+            let [a, b] = [0, second].map(|since| Extent { watches: vec![watch(since, None)], ..Extent::default() });
+            let coverage =
+                Coverage::at(Time(60 * minute), &[("a".into(), &a), ("b".into(), &b)], vec![], &Filter::default());
+            (coverage.complete, coverage.from.0)
+        };
+        assert_eq!([cover(minute), cover(30 * minute)], [(true, minute), (false, 0)]);
     }
 
     #[test]

@@ -77,6 +77,14 @@ impl Filter {
         Self { since, until, ..self }
     }
 
+    /// How many it has, in all its lists.
+    pub fn values(&self) -> usize {
+        let Self { since: _, until: _, users, verbs, types, namespaces, names, statuses, user_agents, source_ips } =
+            self;
+        let texts: usize = [users, verbs, namespaces, user_agents].map(Vec::len).iter().sum();
+        texts + types.len() + names.len() + statuses.len() + source_ips.len()
+    }
+
     pub fn includes(&self, time: Time) -> bool {
         self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time <= until)
     }

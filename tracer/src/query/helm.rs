@@ -7,7 +7,7 @@ use super::{
     archive::Archives,
     coverage::Coverage,
     filter::{Filter, Name, Type},
-    history::order_by_version,
+    order,
 };
 use crate::{
     k8s::split_revision,
@@ -51,7 +51,7 @@ pub fn helm(archives: &mut Archives, release: &str, asked: &Filter) -> Result<Re
         (false, stored_as(format!("sh.helm.release.v1.{release}"), asked.namespaces.clone())),
     ] {
         let mut records = archives.collect(&filter)?;
-        order_by_version(&mut records, &filter);
+        order::by_version(&mut records, &filter);
         for record in records {
             for effect in record.effects().iter().filter(|effect| filter.selects(effect)) {
                 let Some((_, revision)) = split_revision(&effect.object.name) else { continue };

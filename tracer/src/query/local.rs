@@ -1,6 +1,9 @@
 //! A store on this machine, as an archive.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 
@@ -20,7 +23,8 @@ use crate::{
 const CHUNK: u32 = 256;
 const LOOKED_AT: usize = 50_000;
 const PAGE_WEIGHT: usize = 4 << 20;
-const PAGE_ROWS: usize = 5_000;
+const PAGE_ROWS: usize = 2_000;
+const PAGE_TIME: Duration = Duration::from_secs(2);
 /// With more postings than this, reading by time is as quick.
 const MOST_POSTINGS: usize = 200_000;
 
@@ -58,7 +62,7 @@ impl Local {
         last_seq: i64,
         mut visit: impl FnMut(Record) -> bool,
     ) -> Result<Option<Cursor>> {
-        let keys = filter.keys();
+        let (keys, start) = (filter.keys(), Instant::now());
         if self.found.as_ref().is_none_or(|(known, seq, _)| (known, *seq) != (&keys, last_seq)) {
             let found = if keys.is_empty() { None } else { self.reader.find(&keys, MOST_POSTINGS)? };
             self.found = Some((keys, last_seq, found));
@@ -77,6 +81,9 @@ impl Local {
                 {
                     return Ok(Some(position));
                 }
+            }
+            if start.elapsed() > PAGE_TIME {
+                break;
             }
         }
         Ok(Some(position))
@@ -113,7 +120,8 @@ impl Archive for Local {
                 weight < PAGE_WEIGHT
             })?,
             Order::Arrival { after_seq } => {
-                let chunk = self.reader.written_after(after_seq, CHUNK)?;
+                let after_seq = if after_seq > self.reader.last_seq()? { 0 } else { after_seq };
+                let chunk = self.reader.written_after(after_seq, Order::ARRIVALS)?;
                 let next = chunk.last().map_or(Cursor { time: 0, seq: after_seq }, |(cursor, _)| *cursor);
                 items.extend(
                     chunk

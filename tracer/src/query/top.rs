@@ -31,7 +31,7 @@ pub enum By {
     Cert,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Grouping {
     pub by: Vec<By>,
     /// The period that the buckets divide.

@@ -7,9 +7,14 @@ mod proxy;
 mod records;
 mod store;
 
+use std::process::Command;
+
 use anyhow::Result;
 use clap::ValueEnum;
-use lab::process::Process;
+use lab::{
+    capture::{self, Profile},
+    process::Process,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,15 +35,15 @@ enum Part {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
+        let parts = if self.parts.is_empty() { Part::value_variants() } else { &self.parts };
         // Some parts call whodid's own code, so this program must be optimised too.
-        if cfg!(debug_assertions) {
+        if cfg!(debug_assertions) && !parts.iter().all(|part| matches!(part, Part::Agent | Part::Proxy)) {
             return crate::run(
-                lab::cargo()
-                    .args(["run", "--locked", "--release", "--package=xtask", "--"])
-                    .args(std::env::args_os().skip(1)),
+                Command::new(capture::build("xtask", Profile::Optimised)?).args(std::env::args_os().skip(1)),
             );
         }
-        for part in if self.parts.is_empty() { Part::value_variants() } else { &self.parts } {
+        capture::use_optimised()?;
+        for part in parts {
             match part {
                 Part::Agent => agent::run(self.rounds.into())?,
                 Part::Proxy => proxy::run(self.rounds.into())?,

@@ -16,6 +16,7 @@ use super::{
     archive::Archives,
     coverage::Coverage,
     filter::{Filter, Name},
+    order,
 };
 use crate::record::{ObjectKey, Record};
 
@@ -52,30 +53,9 @@ pub struct History {
     pub coverage: Coverage,
 }
 
-/// Puts the stored changes into etcd's order, which holds where clocks disagree. Records with no
-/// resourceVersion keep their places.
-pub fn order_by_version(records: &mut [Record], filter: &Filter) {
-    let version = |record: &Record| {
-        record.effects().iter().rfind(|effect| filter.selects(effect))?.resource_version.parse::<u64>().ok()
-    };
-    let places: Vec<usize> = (0..records.len()).filter(|index| version(&records[*index]).is_some()).collect();
-    // After a restore of etcd, versions start again. Clocks are not an hour apart.
-    for run in places
-        .chunk_by(|a, b| records[*b].time().since(records[*a].time()).as_secs() < 3600)
-        .map(<[usize]>::to_vec)
-        .collect::<Vec<_>>()
-    {
-        if !run.is_sorted_by_key(|index| version(&records[*index])) {
-            let mut changes: Vec<Record> = run.iter().map(|index| records[*index].clone()).collect();
-            changes.sort_by_key(version);
-            run.iter().zip(changes).for_each(|(index, change)| records[*index] = change);
-        }
-    }
-}
-
 fn events(archives: &mut Archives, object: &ObjectKey, filter: &Filter) -> Result<Vec<Event>> {
     let mut records = archives.collect(filter)?;
-    order_by_version(&mut records, filter);
+    order::by_version(&mut records, filter);
     Ok(records.into_iter().map(|record| Event::new(record, object)).collect())
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
+    query::order,
     record::{Effect, Op, Request, Time, User},
     render,
 };
@@ -105,7 +106,7 @@ fn a_fight_is_quick_and_a_rota_is_not() {
 #[test]
 fn versions_beat_clocks_but_not_a_restore() {
     let order = |mut records: Vec<Record>| {
-        order_by_version(&mut records, &Filter::object(&object()));
+        order::by_version(&mut records, &Filter::object(&object()));
         records.iter().map(|record| record.effects()[0].resource_version.clone()).collect::<Vec<_>>()
     };
     assert_eq!(

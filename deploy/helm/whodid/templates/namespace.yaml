@@ -1,0 +1,18 @@
+{{- $namespace := include "whodid.namespace" . }}
+{{- if include "whodid.ownsNamespace" . -}}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ $namespace | quote }}
+  labels:
+    {{- include "whodid.labels" . | nindent 4 }}
+    # The agent is privileged, which no other level admits.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/warn: privileged
+    pod-security.kubernetes.io/audit: privileged
+{{- else }}
+{{- $level := lookup "v1" "Namespace" "" $namespace | dig "metadata" "labels" "pod-security.kubernetes.io/enforce" "privileged" }}
+{{- if ne $level "privileged" }}
+{{- fail (printf "the namespace %s enforces %s Pod Security, which refuses the agent; run: %s" $namespace $level (include "whodid.labelCommand" .)) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,92 @@
+image:
+  # No image is published. Build one, and load it on the nodes or push it to your registry.
+  repository: localhost/whodid
+  # Empty for the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+namespace:
+  # Where the agents run. Empty for the release's namespace, or `whodid` if that is `default`.
+  name: ""
+  # If that is not the release's namespace: create it, with the Pod Security label `privileged`.
+  create: true
+
+# `writes` or `all`.
+record: writes
+# An audit.k8s.io/v1 Policy, in place of `record`: as YAML here, or with --set-file policy=FILE.
+policy: null
+# What goes to the pod's log beside diagnostics: none, json, text or audit.
+# Whoever may read the log can then read the records.
+output: none
+
+store:
+  hostPath: /var/lib/whodid
+  retention: 14d
+  maxSize: 1GiB
+  # Empty for 1 GiB or 5% of the disk, whichever is less.
+  minFreeSpace: ""
+
+otlp:
+  # Such as https://collector.monitoring:4318. Empty for no export.
+  endpoint: ""
+  # http/protobuf or grpc.
+  protocol: http/protobuf
+  # traces, logs or both.
+  signals: [traces]
+  # A Secret in the agents' namespace, whose value is like `authorization=Bearer%20abc,tenant=a`.
+  headersSecret:
+    name: ""
+    key: headers
+  # A Secret with the collector's ca.crt. With clientCertificate, it has tls.crt and tls.key too.
+  tlsSecret:
+    name: ""
+    clientCertificate: false
+
+metrics:
+  # Serves /metrics, and the probes' /healthz and /readyz, on the pod's address. It serves no records.
+  port: 9464
+  # The prometheus.io/scrape and prometheus.io/port annotations.
+  annotations: true
+  # A PodMonitor, for the Prometheus operator.
+  podMonitor:
+    enabled: false
+    labels: {}
+
+query:
+  # On the pod's loopback, for `kubectl whodid`.
+  port: 9465
+
+# RBAC subjects who may ask, such as {kind: Group, name: sre}. They can read every record.
+readers: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    cpu: "1"
+    memory: 256Mi
+
+# Control-plane nodes, by any value of the label: kubeadm leaves it empty, and k3s sets it to "true".
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: node-role.kubernetes.io/master, operator: Exists}
+  - {key: node-role.kubernetes.io/etcd, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+# More flags for `whodid agent`, and more variables, such as OTEL_RESOURCE_ATTRIBUTES.
+extraArgs: []
+extraEnv: []

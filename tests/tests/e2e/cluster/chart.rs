@@ -1,0 +1,140 @@
+//! The chart, with real helm on a real API server. `cargo xtask vm-test` runs its pods.
+
+use std::fs;
+
+use anyhow::Result;
+use lab::{
+    audit::text,
+    capture::{Capture, whodid},
+    cluster::Cluster,
+    helm, needs_root,
+    objects::*,
+    packages::{HELM_3, HELM_4},
+    process::free_port,
+    workspace,
+};
+use serde_json::{Value, json};
+
+use crate::checks::says;
+
+const POLICY: &str = "apiVersion: audit.k8s.io/v1\r\nkind: Policy\r\nrules:\r\n- level: Metadata\r\n  verbs: [get]\r\n";
+
+fn helm(cluster: &Cluster, version: &str, arguments: &str) -> Result<String> {
+    let arguments = arguments.replace("CHART", &helm::chart().to_string_lossy());
+    helm::run(&cluster.base, version, "secret", &cluster.kubeconfig()?, &arguments)
+}
+
+fn pod_template(cluster: &Cluster, namespace: &str) -> Result<Value> {
+    let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/whodid");
+    Ok(cluster.server.admin.get(&path)?.ok()?.body["spec"]["template"].take())
+}
+
+#[test]
+fn the_manifest_and_the_versions_are_current() -> Result<()> {
+    let read = |path: &str| fs::read_to_string(workspace().join("deploy").join(path));
+    assert!(read("whodid.yaml")? == helm::manifest()?, "run `cargo xtask manifest`, and commit deploy/whodid.yaml");
+    let image = concat!("localhost/whodid:", env!("CARGO_PKG_VERSION"));
+    for file in ["whodid.yaml", "proxy-example.yaml", "Dockerfile"] {
+        assert!(read(file)?.contains(image), "deploy/{file} does not name {image}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_manifest_grants_what_the_agent_needs_and_no_more() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let create = format!("create --warnings-as-errors -f {}", workspace().join("deploy/whodid.yaml").display());
+    cluster.base.kubectl(&cluster.kubeconfig()?, &create)?;
+    let pod = pod_template(&cluster, "whodid")?["spec"].take();
+    let granted = [&pod["hostPID"], &pod["hostNetwork"], &pod["automountServiceAccountToken"]];
+    assert_eq!(json!(granted), json!([true, null, false]));
+    let security = json!({"privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true});
+    assert_eq!(pod["containers"][0]["securityContext"], security);
+    assert_eq!(pod["volumes"].as_array().map(Vec::len), Some(1));
+    assert_eq!(pod["containers"][0]["resources"]["limits"]["memory"], "256Mi");
+    Ok(())
+}
+
+#[test]
+fn namespaces_and_bad_values() -> Result<()> {
+    let cluster = Cluster::start()?;
+    for version in [HELM_3, HELM_4] {
+        for (value, cause) in [
+            ("record=reads", "record"),
+            ("retention=3d", "retention"),
+            ("store.maxSize=big", "maxSize"),
+            ("store.hostPath=/", "hostPath"),
+            ("otlp.endpoint=collector:4318", "endpoint"),
+        ] {
+            let error = helm(&cluster, version, &format!("template CHART --set {value}")).unwrap_err().to_string();
+            says(&error, &["schema", cause]);
+        }
+    }
+    let strict = json!({"metadata": {"name": "strict", "labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
+    cluster.server.admin.post("/api/v1/namespaces", &strict)?.ok()?;
+    let error = helm(&cluster, HELM_3, "install whodid CHART -n strict").unwrap_err().to_string();
+    says(&error, &["enforces baseline", "kubectl label --overwrite namespace strict"]);
+
+    let notes = helm(&cluster, HELM_4, "install whodid CHART -n audit --create-namespace")?;
+    says(&notes, &["--agent-namespace audit", "kubectl label"]);
+    assert_eq!(pod_template(&cluster, "audit")?["metadata"]["labels"]["app.kubernetes.io/name"], "whodid");
+    Ok(())
+}
+
+#[test]
+fn values_become_flags_that_the_agent_takes() -> Result<()> {
+    needs_root!();
+    let cluster = Cluster::start()?;
+    let (folder, collector) = (cluster.base.folder(), free_port()?);
+    let values = json!({
+        "output": "json", "store": {"retention": "36h", "maxSize": "200Mi", "minFreeSpace": "1M"},
+        "metrics": {"port": free_port()?}, "query": {"port": free_port()?},
+        "otlp": {
+            "endpoint": format!("https://127.0.0.1:{collector}"), "protocol": "grpc", "signals": ["traces", "logs"],
+            "headersSecret": {"name": "otlp"}, "tlsSecret": {"name": "otlp-tls", "clientCertificate": true},
+        },
+        "policy": {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "None"}]},
+    });
+    fs::write(folder.join("values.json"), values.to_string())?;
+    helm(&cluster, HELM_3, "install whodid CHART -f values.json")?;
+    let before = pod_template(&cluster, "whodid")?;
+
+    let mut values = values;
+    values["policy"].take();
+    fs::write(folder.join("values.json"), values.to_string())?;
+    fs::write(folder.join("saved.yaml"), POLICY)?;
+    helm(&cluster, HELM_3, "upgrade whodid CHART -f values.json --set-file policy=saved.yaml")?;
+    let template = pod_template(&cluster, "whodid")?;
+    assert_ne!(
+        template["metadata"]["annotations"], before["metadata"]["annotations"],
+        "a new policy must roll the pods"
+    );
+
+    // What a kubelet would mount and fill in.
+    let policy = cluster.server.admin.get("/api/v1/namespaces/whodid/configmaps/whodid-policy")?.ok()?;
+    for mount in ["policy", "otlp"] {
+        fs::create_dir(folder.join(mount))?;
+    }
+    fs::write(folder.join("policy/policy.yaml"), text(&policy.body["data"]["policy.yaml"]))?;
+    fs::write(folder.join("otlp/ca.crt"), cluster.base.ca.pem())?;
+    cluster.base.ca.client("whodid", &[])?.save(&folder.join("otlp"), "tls")?;
+    let local =
+        |value: &Value| text(value).replace("/etc/whodid", &folder.to_string_lossy()).replace("$(POD_IP)", "127.0.0.1");
+    let (container, mut agent) = (&template["spec"]["containers"][0], whodid("")?);
+    agent
+        .args(container["args"].as_array().unwrap().iter().map(local))
+        .arg(format!("--pid={}", cluster.server.process.pid()));
+    let variables = container["env"].as_array().unwrap();
+    agent.envs(
+        variables
+            .iter()
+            .filter(|entry| entry["value"].is_string())
+            .map(|entry| (text(&entry["name"]), local(&entry["value"]))),
+    );
+    let headers = variables.iter().find(|entry| entry["name"] == "OTEL_EXPORTER_OTLP_HEADERS").unwrap();
+    assert_eq!(headers["valueFrom"]["secretKeyRef"], json!({"name": "otlp", "key": "headers"}));
+
+    let agent = Capture::start(&cluster.base, &mut agent, &folder.join("data"))?;
+    assert_eq!(agent.record(cluster.server.admin.get(&format!("{SECRETS}/none"))?.audit_id())?["verb"], "get");
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! The guest's files, as an initramfs.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use lab::{
+    client::{Credential, Endpoint},
+    cluster::Base,
+    packages,
+    process::output,
+    workspace,
+};
+
+use super::debian::{self, Kernel};
+use crate::oci::{Entry, Image, folders};
+
+/// Static executables, which start soonest under emulation.
+pub const KUBERNETES: &str = "1.32.3";
+/// In the order in which they load. A kernel that has one built in has no file for it.
+const MODULES: [&str; 10] = [
+    "drivers/virtio/virtio",
+    "drivers/virtio/virtio_ring",
+    "drivers/virtio/virtio_pci_legacy_dev",
+    "drivers/virtio/virtio_pci_modern_dev",
+    "drivers/virtio/virtio_pci",
+    "net/core/failover",
+    "drivers/net/net_failover",
+    "drivers/net/virtio_net",
+    "drivers/net/veth",
+    "fs/overlayfs/overlay",
+];
+const PROGRAMS: [&str; 8] = [
+    "bin/busybox",
+    "usr/bin/containerd",
+    "usr/bin/containerd-shim-runc-v2",
+    "usr/bin/ctr",
+    "usr/sbin/runc",
+    "usr/lib/cni/host-local",
+    "usr/lib/cni/loopback",
+    "usr/lib/cni/ptp",
+];
+const LIBRARIES: [(&str, &str); 3] = [
+    ("lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "lib64"),
+    ("lib/x86_64-linux-gnu/libc.so.6", "lib"),
+    ("usr/lib/x86_64-linux-gnu/libseccomp.so.2", "lib"),
+];
+
+pub struct Guest {
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+}
+
+fn copy(file: &Path, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let copied = fs::copy(file, folder.join(file.file_name().unwrap_or_default()));
+    copied.map(drop).with_context(|| format!("cannot copy {}", file.display()))
+}
+
+impl Guest {
+    /// `image` is whodid's. The node gets `base`'s certificates.
+    pub fn build(base: &Base, folder: &Path, kernel: Kernel, image: &Path) -> Result<Self> {
+        let (root, runtime) = (folder.join("root"), debian::runtime()?);
+        let kubelet = packages::package("kubernetes-node", KUBERNETES)?.join("bin/kubelet");
+        for program in PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::etcd()?]) {
+            copy(program, &root.join("bin"))?;
+        }
+        for (library, place) in LIBRARIES {
+            copy(&runtime.join(library), &root.join(place))?;
+        }
+        fs::write(root.join("init"), include_str!("init.sh"))?;
+        fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+        let busybox = runtime.join("bin/busybox");
+        let kernel = add_modules(&debian::kernel(kernel)?, &busybox, &root.join("modules"))?;
+        add_images(image, &busybox, &root.join("images"))?;
+        add_configuration(base, &root.join("etc"))?;
+
+        let (initramfs, pack) = (folder.join("initramfs"), r#""$0" find . | "$0" cpio -o -H newc -R 0:0"#);
+        output(
+            Command::new("sh").args(["-c", pack]).arg(busybox).current_dir(&root).stdout(File::create(&initramfs)?),
+        )?;
+        fs::remove_dir_all(root)?;
+        Ok(Self { kernel, initramfs })
+    }
+}
+
+/// Gives the kernel that they belong to.
+fn add_modules(package: &Path, busybox: &Path, folder: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(folder)?;
+    let release = fs::read_dir(package.join("lib/modules"))?.next().context("the kernel has no modules")??;
+    for (index, module) in MODULES.iter().enumerate() {
+        let (stem, target) = (release.path().join("kernel").join(module), folder.join(format!("{index}.ko")));
+        let (plain, packed) = (stem.with_extension("ko"), stem.with_extension("ko.xz"));
+        if plain.exists() {
+            fs::copy(plain, target)?;
+        } else if packed.exists() {
+            output(Command::new(busybox).arg("xzcat").arg(packed).stdout(File::create(target)?))?;
+        }
+    }
+    Ok(package.join(format!("boot/vmlinuz-{}", release.file_name().display())))
+}
+
+fn add_images(whodid: &Path, busybox: &Path, folder: &Path) -> Result<()> {
+    copy(whodid, folder)?;
+    let image = |program: &Path, entrypoint: &[&str], links: &str| {
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        let mut entries: Vec<_> = folders("usr/local/bin").collect();
+        entries.push((format!("usr/local/bin/{name}"), Entry::Program(fs::read(program)?)));
+        let applets = links.lines().filter(|applet| *applet != name);
+        entries.extend(applets.map(|applet| (format!("usr/local/bin/{applet}"), Entry::Link("busybox"))));
+        Image { name: &format!("localhost/{name}:lab"), entrypoint, entries, is_compressed: false }
+            .write(&folder.join(&*name))
+    };
+    // It is each pod's pause container too.
+    image(busybox, &["sleep", "1000000"], &output(Command::new(busybox).arg("--list"))?)?;
+    image(&packages::server("kube-apiserver", KUBERNETES)?, &["kube-apiserver"], "")
+}
+
+fn add_configuration(base: &Base, etc: &Path) -> Result<()> {
+    let node = etc.join("node");
+    fs::create_dir_all(etc)?;
+    output(Command::new("cp").arg("-r").arg(workspace().join("xtask/src/vm/node")).arg(&node))?;
+    fs::write(etc.join("passwd"), "root:x:0:0::/:/bin/sh\n")?;
+    for file in ["ca.crt", "sa.key", "sa.pub", "tokens.csv"] {
+        copy(&base.folder().join(file), &node)?;
+    }
+    base.ca.server(&["127.0.0.1", "10.0.2.15"])?.save(&node, "server")?;
+    base.ca.client("kube-apiserver", &[])?.save(&node, "kubelet-client")?;
+    let kubelet = Credential::cert(base.ca.client("system:node:cp-1", &["system:nodes"])?);
+    Endpoint { port: 6443, ca: base.ca.pem() }.write_kubeconfig(&node.join("kubelet.conf"), &kubelet)
+}

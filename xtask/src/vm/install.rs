@@ -1,0 +1,128 @@
+//! From `helm install` to `helm uninstall`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use lab::{
+    audit::text,
+    capture::plugin,
+    client::Credential,
+    helm,
+    objects::{SECRETS, secret},
+    packages::HELM_3,
+    process::output,
+    workspace,
+};
+use serde_json::{Value, json};
+
+use super::{node::Node, says};
+
+const DAEMON_SET: &str = "/apis/apps/v1/namespaces/whodid/daemonsets/whodid";
+const CULPRIT: &str = "Recreated by service account default/fleet (pod fleet-7d9c)";
+
+fn helm(node: &Node, arguments: &str) -> Result<String> {
+    helm::run(node.base, HELM_3, "secret", &node.kubeconfig, arguments)
+}
+
+fn ask_as(node: &Node, kubeconfig: &Path, arguments: &str) -> Result<String> {
+    output(&mut plugin(node.base, kubeconfig, arguments)?)
+}
+
+pub fn ask(node: &Node, arguments: &str) -> Result<String> {
+    ask_as(node, &node.kubeconfig, arguments)
+}
+
+/// Whether the API server's code in memory differs from its file, as it does under a uprobe.
+fn is_probed(node: &mut Node) -> Result<bool> {
+    let sums = node.shell(
+        "p=/proc/$(pidof kube-apiserver); set -- $(grep -m1 'r-xp.*kube-apiserver' $p/maps | tr - ' '); \
+         pages() { dd if=$1 bs=4096 skip=$(($2 / 4096)) count=$(($3 / 4096)) 2>/dev/null | md5sum; }; \
+         pages $p/mem 0x$1 $((0x$2 - 0x$1)); pages $p/exe 0x$5 $((0x$2 - 0x$1))",
+    )?;
+    let [memory, file] = sums.lines().collect::<Vec<_>>()[..] else { anyhow::bail!("unexpected sums: {sums}") };
+    // That is the sum of nothing.
+    ensure!(!sums.contains("d41d8cd98f00b204"), "the code could not be read");
+    Ok(memory != file)
+}
+
+pub fn chart(node: &mut Node) -> Result<()> {
+    let error = ask(node, "log").err().context("there was an answer without agents")?;
+    says(&error.to_string(), &["there are no agents in this cluster", "helm install"])?;
+    let readers = "--set readers[0].kind=Group,readers[0].name=sre";
+    helm(node, &format!("install whodid {} {readers}", helm::chart().display()))?;
+    node.kubectl(&format!("create -f {}", workspace().join("xtask/src/vm/fleet.yaml").display()))?;
+    node.ready_pod("whodid")?;
+    ensure!(is_probed(node)?, "the agent is ready, and the server's code has no probe");
+    Ok(())
+}
+
+pub fn the_secret_that_comes_back(node: &mut Node) -> Result<()> {
+    let exists = |node: &mut Node| Ok(node.admin.get(&format!("{SECRETS}/app-secret"))?.status == 200);
+    node.wait("the Secret", exists)?;
+    node.kubectl("delete secret app-secret --wait=false")?;
+    node.wait("the Secret to come back", exists)?;
+    node.wait("its record", |node| Ok(ask(node, "secret/app-secret")?.contains("Recreated")))?;
+    let answer = ask(node, "secret/app-secret")?;
+    println!("\n$ kubectl whodid secret/app-secret\n{answer}");
+    says(&answer, &[CULPRIT, "after kubernetes-admin deleted it", "10.42.0.", "Coverage: cp-1 since", "no gaps"])
+}
+
+pub fn readers(node: &mut Node) -> Result<()> {
+    let member_of =
+        |group| node.base.kubeconfig(&node.endpoint, &Credential::cert(node.base.ca.client(group, &[group])?));
+    says(&ask_as(node, &member_of("sre")?, "secret/app-secret")?, &[CULPRIT, "no gaps"])?;
+    let error = ask_as(node, &member_of("guests")?, "secret/app-secret").err().context("a guest got an answer")?;
+    says(&error.to_string(), &["whodid-reader", "forbidden"])?;
+
+    // From the pod network, metrics can be had and records cannot.
+    let address = node.pods("whodid")?[0]["status"]["podIP"].take();
+    let fetch = |port| format!("wget -q -T 20 -O - http://{}:{port}/metrics 2>&1; true", text(&address));
+    says(&node.shell(&fetch(9464))?, &["whodid_attached_servers 1"])?;
+    says(&node.shell(&fetch(9465))?, &["Connection refused"])
+}
+
+pub fn server_restart(node: &mut Node) -> Result<()> {
+    let (agent, server) = (node.ready_pod("whodid")?, node.shell("pidof kube-apiserver")?);
+    node.shell(&format!("kill -9 {}", server.trim()))?;
+    node.wait("a new API server", |node| Ok(node.shell("pidof kube-apiserver")? != server))?;
+    node.wait_for_server()?;
+    node.wait("the agent to follow", |node| {
+        Ok(node.kubectl(&format!("-n whodid logs {agent}"))?.matches("ready: tracing").count() == 2)
+    })?;
+    node.admin.post(SECRETS, &secret("after-restart"))?.ok()?;
+    node.wait("its record", |node| Ok(ask(node, "secret/after-restart")?.contains("Created by kubernetes-admin")))?;
+    says(&ask(node, "secret/after-restart")?, &["a gap on cp-1", "the API server was down or starting"])?;
+    ensure!(node.pods("whodid")?[0]["status"]["containerStatuses"][0]["restartCount"] == 0, "the agent restarted");
+    Ok(())
+}
+
+pub fn agent_restart(node: &mut Node) -> Result<()> {
+    let set_privileged = |node: &Node, value: bool| {
+        let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/securityContext/privileged", "value": value}]);
+        node.admin.send("PATCH", DAEMON_SET, "application/json-patch+json", patch.to_string())?.ok()
+    };
+    let first = node.ready_pod("whodid")?;
+    set_privileged(node, false)?;
+    let mut status = Value::Null;
+    node.wait("an agent that fails", |node| {
+        status = node.pods("whodid")?.pop().context("no pod")?["status"]["containerStatuses"][0].take();
+        Ok(status.to_string().contains("missing CAP_SYS_ADMIN"))
+    })?;
+    ensure!(status["ready"] == false, "{status}");
+    says(&status.to_string(), &["in a privileged pod with hostPID"])?;
+    let error = ask(node, "log").err().context("a failing agent answered")?;
+    says(&error.to_string(), &["the agent on cp-1 did not answer", "kubectl -n whodid"])?;
+
+    set_privileged(node, true)?;
+    ensure!(node.ready_pod("whodid")? != first, "the first pod is still there");
+    says(&ask(node, "secret/app-secret")?, &[CULPRIT, "whodid was not running"])
+}
+
+pub fn removal(node: &mut Node) -> Result<()> {
+    ensure!(is_probed(node)?, "there is no probe to remove");
+    helm(node, "uninstall whodid")?;
+    node.wait("the agent to go", |node| Ok(node.pods("whodid")?.is_empty()))?;
+    ensure!(!is_probed(node)?, "the server's code still differs from its file");
+    node.admin.post(SECRETS, &secret("after-removal"))?.ok()?;
+    says(&node.shell("stat -c '%a %n' /var/lib/whodid/whodid.db")?, &["600 "])
+}

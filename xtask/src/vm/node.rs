@@ -1,0 +1,143 @@
+//! A control-plane node in qemu. The guest can reach nothing outside, and its API server is on a
+//! loopback port here. Clients and controllers run on this side, where they are not emulated.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use lab::{
+    client::{Client, Credential, Endpoint},
+    cluster::Base,
+    packages,
+    process::{Process, free_port},
+};
+use serde_json::{Value, json};
+
+use super::guest::{Guest, KUBERNETES};
+
+/// For anything that the guest has to do.
+const PATIENCE: Duration = Duration::from_secs(420);
+const CONTROLLERS: &str =
+    "daemonset,deployment,replicaset,garbagecollector,namespace,serviceaccount,root-ca-cert-publisher";
+
+pub struct Node<'a> {
+    pub base: &'a Base,
+    pub endpoint: Endpoint,
+    pub admin: Client,
+    pub kubeconfig: PathBuf,
+    controllers: Vec<Process>,
+    qemu: Process,
+    console: PathBuf,
+    shell: UnixStream,
+}
+
+impl<'a> Node<'a> {
+    pub fn boot(base: &'a Base, folder: &Path, guest: &Guest) -> Result<Self> {
+        let (port, console, shell) = (free_port()?, folder.join("console.log"), folder.join("shell"));
+        let mut qemu = Command::new("qemu-system-x86_64");
+        // With two emulated CPUs, guests have locked up for no cause that was found.
+        qemu.args("-accel tcg -cpu max -smp 1 -m 6G -nodefaults -display none -no-reboot".split(' '))
+            .args(["-nic", &format!("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:6443")])
+            .args(["-serial", &format!("file:{}", console.display())])
+            .args(["-serial", &format!("unix:{},server=on,wait=off", shell.display())])
+            .args(["-append", "console=ttyS0 quiet mitigations=off softlockup_panic=1 oops=panic panic=-1"]);
+        qemu.arg("-kernel").arg(&guest.kernel).arg("-initrd").arg(&guest.initramfs).stdout(Stdio::null());
+        let mut qemu = Process::spawn(&mut qemu, &folder.join("qemu.log")).context("install qemu-system-x86")?;
+        let shell = lab::wait_for("qemu", || qemu.check_alive().map(|()| UnixStream::connect(&shell).ok()))?;
+        let endpoint = Endpoint { port, ca: base.ca.pem() };
+        let (admin, kubeconfig) = (endpoint.client(&base.admin)?, base.kubeconfig(&endpoint, &base.admin)?);
+        Ok(Self { base, endpoint, admin, kubeconfig, controllers: vec![], qemu, console, shell })
+    }
+
+    /// Makes it a cluster that can run workloads.
+    pub fn join(&mut self) -> Result<()> {
+        self.wait_for_server()?;
+        let label = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
+        self.wait("the node to register", |node| Ok(node.admin.patch("/api/v1/nodes/cp-1", &label)?.status == 200))?;
+        for (program, flags) in
+            [("kube-controller-manager", vec![format!("--controllers={CONTROLLERS}")]), ("kube-scheduler", vec![])]
+        {
+            let credential = Credential::cert(self.base.ca.client(program, &["system:masters"])?);
+            let mut command = Command::new(packages::server(program, KUBERNETES)?);
+            command.arg("--kubeconfig").arg(self.base.kubeconfig(&self.endpoint, &credential)?).args(flags);
+            command.args(["--leader-elect=false", "--secure-port=0"]).stdout(Stdio::null());
+            self.controllers.push(Process::spawn(&mut command, &self.base.fresh_path("controller.log"))?);
+        }
+        Ok(())
+    }
+
+    pub fn wait_for_server(&mut self) -> Result<()> {
+        // A connection that is made before the server listens may never be answered.
+        let is_ready = |node: &mut Self| {
+            let request = node.endpoint.client(&node.base.admin)?.request("GET", "/readyz");
+            Ok(request.timeout(Duration::from_secs(5)).send().is_ok_and(|response| response.status() == 200))
+        };
+        self.wait("the API server", is_ready)?;
+        self.admin = self.endpoint.client(&self.base.admin)?;
+        Ok(())
+    }
+
+    /// Asks until `probe` gives true. An error counts as "not yet", but the guest's end does not.
+    pub fn wait(&mut self, what: &str, mut probe: impl FnMut(&mut Self) -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            self.qemu.check_alive()?;
+            match probe(self) {
+                Ok(true) => return Ok(()),
+                outcome if start.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {outcome:?}"),
+                _ => thread::sleep(Duration::from_secs(1)),
+            }
+        }
+    }
+
+    /// Runs one line of shell as root in the guest.
+    pub fn shell(&mut self, command: &str) -> Result<String> {
+        self.shell.set_read_timeout(Some(Duration::from_secs(120)))?;
+        writeln!(self.shell, "{command}")?;
+        let mut said = String::new();
+        for line in BufReader::new(&self.shell).lines() {
+            let line = line.context("the guest's shell does not answer")?;
+            if let Some((rest, status)) = line.split_once("@exit ") {
+                ensure!(status.trim() == "0", "`{command}` failed in the guest: {said}{rest}");
+                return Ok(said + rest);
+            }
+            said += &(line + "\n");
+        }
+        bail!("the guest has ended")
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Result<String> {
+        self.base.kubectl(&self.kubeconfig, arguments)
+    }
+
+    pub fn pods(&self, namespace: &str) -> Result<Vec<Value>> {
+        let list = self.admin.get(&format!("/api/v1/namespaces/{namespace}/pods"))?.ok()?;
+        Ok(list.body["items"].as_array().cloned().unwrap_or_default())
+    }
+
+    /// Waits until the namespace has one pod, which is ready, and gives its name.
+    pub fn ready_pod(&mut self, namespace: &str) -> Result<String> {
+        let mut name = String::new();
+        self.wait(&format!("a ready pod in {namespace}"), |node| {
+            let [pod] = &node.pods(namespace)?[..] else { return Ok(false) };
+            name = lab::audit::text(&pod["metadata"]["name"]).into();
+            Ok(pod["status"]["containerStatuses"][0]["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null())
+        })?;
+        Ok(name)
+    }
+
+    /// What helps to understand a failure.
+    pub fn report(&mut self) -> String {
+        let logs = self.shell("ps; tail -n 25 /var/log/*.log /var/log/pods/*/*/*.log | cut -c -400; true");
+        let console = String::from_utf8_lossy(&fs::read(&self.console).unwrap_or_default()).into_owned();
+        let events = self.kubectl("get events -A --request-timeout 20s").unwrap_or_default();
+        format!("{}\n{events}\n{console}", logs.unwrap_or_default())
+    }
+}
