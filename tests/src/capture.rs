@@ -93,11 +93,15 @@ pub fn json_lines(text: &str) -> Result<Vec<Value>> {
     whole.map(|line| serde_json::from_str(line).with_context(|| format!("not JSON: {line}"))).collect()
 }
 
+pub fn folder_bytes(folder: &Path) -> Result<u64> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
+}
+
 /// A running `whodid agent` or `whodid proxy`.
 pub struct Capture {
     pub process: Process,
     pub data_dir: PathBuf,
-    stdout: PathBuf,
+    pub stdout: PathBuf,
 }
 
 impl Capture {
@@ -129,6 +133,10 @@ impl Capture {
 
     pub fn text(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&fs::read(&self.stdout)?).into())
+    }
+
+    pub fn store_bytes(&self) -> Result<u64> {
+        folder_bytes(&self.data_dir)
     }
 
     pub fn records(&self) -> Result<Vec<Value>> {

@@ -12,7 +12,7 @@ macro_rules! plain {
 }
 
 /// How many implementations of `context.Context` the probes can step through.
-pub const MAX_CONTEXT_LINKS: usize = 12;
+pub const MAX_CONTEXT_LINKS: usize = 20;
 
 /// Attach cookies of the `respond` program: an index into [`Layout::writers`], or [`HIJACK`].
 pub mod cookie {

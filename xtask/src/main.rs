@@ -3,9 +3,11 @@
 mod bench;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod image;
 mod install;
 mod oci;
+mod soak;
 mod vm;
 
 use std::{env, process::Command};
@@ -50,6 +52,10 @@ enum Task {
     VmTest(vm::Args),
     /// Measure what whodid costs
     Bench(bench::Args),
+    /// Run the agent under long, mixed load, and check every record against the audit log
+    Soak(soak::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> Result<()> {
@@ -64,6 +70,8 @@ fn main() -> Result<()> {
         Task::Image(args) => args.run(),
         Task::Manifest => Ok(std::fs::write(lab::workspace().join("deploy/whodid.yaml"), lab::helm::manifest()?)?),
         Task::VmTest(args) => args.run(),
+        Task::Fuzz(args) => args.run(),
+        Task::Soak(args) => args.run(),
         Task::Bench(args) => args.run(),
     }
 }
@@ -89,6 +97,11 @@ fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run `{name}`"))?;
     ensure!(status.success(), "`{name}` ended with {status}");
     Ok(())
+}
+
+/// Runs this task again, in an optimised build of this program.
+fn rerun_optimised() -> Result<()> {
+    run(Command::new(lab::capture::build("xtask", lab::capture::Profile::Optimised)?).args(env::args_os().skip(1)))
 }
 
 fn home(variable: &str, default: &str) -> Result<std::path::PathBuf> {

@@ -4,5 +4,6 @@ mod agent;
 mod checks;
 mod cluster;
 mod export;
+mod faults;
 mod proxy;
 mod queries;

@@ -13,8 +13,11 @@ pub struct Args {
     #[arg(long = "pid", value_name = "N")]
     pids: Vec<u32>,
     /// Kernel memory for events that are not read yet, for each server
-    #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = ring_size)]
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = ring_size)]
     ring_buffer_size: u32,
+    /// Shrink one of the probes' maps, to test its overflow
+    #[arg(long, value_name = "NAME=N", hide = true, value_parser = map_size)]
+    test_map_entries: Vec<(String, u32)>,
     #[command(flatten)]
     capture: capture::Args,
 }
@@ -24,9 +27,15 @@ fn ring_size(text: &str) -> Result<u32, String> {
     Ok(size.ok_or("it must be from 64KiB to 1GiB")?.next_power_of_two())
 }
 
+fn map_size(text: &str) -> Result<(String, u32), String> {
+    let size = text.split_once('=').and_then(|(name, entries)| Some((name.into(), entries.parse().ok()?)));
+    size.ok_or_else(|| "expected a map and a number, such as REQUESTS=16".into())
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
-        let options = ebpf::Options { pids: self.pids, ring_bytes: self.ring_buffer_size };
+        let map_sizes = [vec![("EVENTS".into(), self.ring_buffer_size)], self.test_map_entries].concat();
+        let options = ebpf::Options { pids: self.pids, map_sizes };
         // Before the store, whose folder an ordinary user could not create either.
         ebpf::Check::require_all(&ebpf::host::checks())?;
         let data_dir = self.capture.data_dir.clone().unwrap_or_else(|| store::AGENT_FOLDER.into());

@@ -20,6 +20,10 @@ use crate::{
 const QUEUE_BYTES: usize = 12 << 20;
 /// After a failure, the pause before the sink is tried again.
 const RETRY: Duration = Duration::from_secs(1);
+/// Records come in bursts, so even the first after a quiet time waits this long for the others.
+const GATHER: Duration = Duration::from_millis(5);
+/// With no records to go along with, a watch that goes on is written only this often.
+const QUIET_BEAT: Duration = Duration::from_secs(2);
 
 pub struct Outlet {
     name: &'static str,
@@ -36,6 +40,8 @@ pub struct Outlet {
 struct Queue {
     records: Vec<Arc<Record>>,
     watches: Vec<Watch>,
+    is_watch_due: bool,
+    last_taken: Option<Instant>,
     bytes: usize,
     overflow: Loss,
     closing: bool,
@@ -108,7 +114,11 @@ impl Outlet {
             let mut queue = self.queue.lock();
             queue.watches.retain(|older| (older.since, &older.origin) != (watch.since, &watch.origin));
             queue.watches.push(watch.clone());
-            self.changed.notify_all();
+            let is_news = !watch.goes_on || watch.until.since(watch.since) < QUIET_BEAT;
+            if is_news || queue.last_taken.is_none_or(|taken| taken.elapsed() >= QUIET_BEAT) {
+                queue.is_watch_due = true;
+                self.changed.notify_all();
+            }
         }
     }
 
@@ -133,12 +143,12 @@ impl Outlet {
         loop {
             let mut queue = self.queue.lock();
             if failure.is_none() {
-                self.changed.wait_while(&mut queue, |queue| {
-                    queue.records.is_empty() && queue.watches.is_empty() && !queue.closing
-                });
+                self.changed
+                    .wait_while(&mut queue, |queue| queue.records.is_empty() && !queue.is_watch_due && !queue.closing);
             }
-            // A short wait turns a trickle into batches.
-            let pause = if failure.is_some() { RETRY } else { sink.linger() };
+            // A write costs far more than a record, and most of all on a core that the server has just had.
+            let rest = queue.last_taken.map_or(Duration::ZERO, |taken| sink.interval().saturating_sub(taken.elapsed()));
+            let pause = if failure.is_some() { RETRY } else { rest.max(GATHER) };
             self.changed.wait_while_for(
                 &mut queue,
                 |queue| !queue.closing && (failure.is_some() || queue.bytes < QUEUE_BYTES / 2),
@@ -147,6 +157,7 @@ impl Outlet {
             let (records, mut watches) = (mem::take(&mut queue.records), mem::take(&mut queue.watches));
             let mut overflow = queue.overflow.take(node, || format!("the {} output was too slow", self.name));
             let (bytes, closing) = (mem::take(&mut queue.bytes), queue.closing);
+            (queue.is_watch_due, queue.last_taken) = (false, Some(Instant::now()));
             drop(queue);
 
             let mut pieces = split(records, bytes, sink.batch_weight()).into_iter().peekable();

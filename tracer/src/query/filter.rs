@@ -136,7 +136,7 @@ impl Filter {
             })
     }
 
-    /// Index keys, one of which every match has. Empty if the time index is the better way.
+    /// Index keys, one of which every match has. Empty if there are none.
     pub fn keys(&self) -> Vec<Key> {
         let mut keys = vec![];
         for (ty, name) in self.types.iter().flat_map(|ty| self.names.iter().map(move |name| (ty, name))) {
@@ -149,9 +149,7 @@ impl Filter {
                 }
             }
         }
-        let is_brief =
-            self.since.is_some_and(|since| self.until.unwrap_or_else(Time::now).since(since).as_secs() <= 900);
-        if keys.is_empty() && !is_brief {
+        if keys.is_empty() {
             keys.extend(self.users.iter().map(|name| Key::user(name)));
         }
         keys

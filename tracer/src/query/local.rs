@@ -1,6 +1,7 @@
 //! A store on this machine, as an archive.
 
 use std::{
+    ops::RangeInclusive,
     path::Path,
     time::{Duration, Instant},
 };
@@ -27,16 +28,32 @@ const PAGE_ROWS: usize = 2_000;
 const PAGE_TIME: Duration = Duration::from_secs(2);
 /// With more postings than this, reading by time is as quick.
 const MOST_POSTINGS: usize = 200_000;
+/// For a period up to this long, only its own part of the index is searched.
+const BRIEF: Duration = Duration::from_secs(900);
+const ALL: RangeInclusive<i64> = 0..=i64::MAX;
 
 pub struct Local {
     reader: Reader,
     /// The last look-up, for the pages that follow it.
-    found: Option<(Vec<Key>, i64, Option<Vec<Cursor>>)>,
+    found: Option<(Filter, i64, Option<Vec<Cursor>>)>,
 }
 
 impl Local {
     pub fn open(folder: &Path) -> Result<Self> {
         Ok(Self { reader: Reader::open(folder)?, found: None })
+    }
+
+    /// `None` if reading by time is the better way.
+    fn look_up(&self, filter: &Filter) -> Result<Option<Vec<Cursor>>> {
+        let keys = filter.keys();
+        if keys.is_empty() {
+            return Ok(None);
+        }
+        let among = match filter.since.filter(|since| filter.until.unwrap_or_else(Time::now).since(*since) <= BRIEF) {
+            Some(since) => self.reader.seqs_between(since, filter.until.unwrap_or(Time(i64::MAX)))?,
+            None => ALL,
+        };
+        self.reader.find(&keys, among, MOST_POSTINGS)
     }
 
     fn next_chunk(&mut self, after: Cursor, until: Time) -> Result<Vec<(Cursor, Option<Record>)>> {
@@ -62,10 +79,9 @@ impl Local {
         last_seq: i64,
         mut visit: impl FnMut(Record) -> bool,
     ) -> Result<Option<Cursor>> {
-        let (keys, start) = (filter.keys(), Instant::now());
-        if self.found.as_ref().is_none_or(|(known, seq, _)| (known, *seq) != (&keys, last_seq)) {
-            let found = if keys.is_empty() { None } else { self.reader.find(&keys, MOST_POSTINGS)? };
-            self.found = Some((keys, last_seq, found));
+        let start = Instant::now();
+        if self.found.as_ref().is_none_or(|(known, seq, _)| (known, *seq) != (filter, last_seq)) {
+            self.found = Some((filter.clone(), last_seq, self.look_up(filter)?));
         }
         let mut position = after.unwrap_or(Cursor { time: filter.since.map_or(i64::MIN, |since| since.0), seq: 0 });
         for _ in 0..LOOKED_AT / CHUNK as usize {
@@ -99,7 +115,7 @@ impl Archive for Local {
         // Watches first: what they vouch for was committed with them.
         let (watches, last_seq) = (self.reader.watches()?, self.reader.last_seq()?);
         let mut gaps = vec![];
-        for cursor in self.reader.find(&[Key::gaps()], usize::MAX)?.unwrap_or_default() {
+        for cursor in self.reader.find(&[Key::gaps()], ALL, usize::MAX)?.unwrap_or_default() {
             if let Some(Record::Gap(gap)) = self.reader.at(cursor)? {
                 gaps.push(gap);
             }

@@ -24,9 +24,9 @@ pub trait Sink: Send {
         None
     }
 
-    /// How long to gather records before a write.
-    fn linger(&self) -> Duration {
-        Duration::from_millis(20)
+    /// The least time from one write to the next, unless the queue fills.
+    fn interval(&self) -> Duration {
+        Duration::from_millis(200)
     }
 
     /// The most that one batch may weigh, by [`Record::weight`]. A heavier record comes alone.

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     fs::File,
+    ops::RangeInclusive,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -115,16 +116,23 @@ impl Reader {
         Ok(mark(&self.db, "next_seq")?.unwrap_or(1) - 1)
     }
 
-    /// Every record that may have one of `keys`, by time. `None` if there are more than `limit`.
-    pub fn find(&self, keys: &[Key], limit: usize) -> Result<Option<Vec<Cursor>>> {
+    /// The numbers among which a period's records are. This reads the period's whole index.
+    pub fn seqs_between(&self, since: Time, until: Time) -> Result<RangeInclusive<i64>> {
+        let sql = "SELECT coalesce(min(seq), 1), coalesce(max(seq), 0) FROM records WHERE time BETWEEN ? AND ?";
+        Ok(self.db.query_row(sql, [since.0, until.0], |row| Ok(row.get(0)?..=row.get(1)?))?)
+    }
+
+    /// Every record `among` these that may have one of `keys`, by time. `None` if there are more than `limit`.
+    pub fn find(&self, keys: &[Key], among: RangeInclusive<i64>, limit: usize) -> Result<Option<Vec<Cursor>>> {
         let _snapshot = self.db.unchecked_transaction()?;
         let first: Option<i64> = self.db.query_row("SELECT min(seq) FROM records", [], |row| row.get(0))?;
         let mut postings = self.db.prepare_cached("SELECT posting FROM postings WHERE posting BETWEEN ? AND ?")?;
         let mut seqs = vec![];
-        for segment in keys::segment(first.unwrap_or(i64::MAX))..=keys::segment(self.last_seq()?) {
+        let (first, last) = (first.unwrap_or(i64::MAX).max(*among.start()), self.last_seq()?.min(*among.end()));
+        for segment in keys::segment(first)..=keys::segment(last) {
             for key in keys {
                 for posting in postings.query_map(key.postings(segment).into_inner(), |row| row.get(0))? {
-                    seqs.push(keys::seq_of(posting?));
+                    seqs.extend(Some(keys::seq_of(posting?)).filter(|seq| among.contains(seq)));
                 }
             }
             if seqs.len() > limit {

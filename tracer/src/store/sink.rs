@@ -122,8 +122,9 @@ impl Sink for Store {
         "store"
     }
 
-    fn linger(&self) -> Duration {
-        Duration::from_millis(100)
+    /// With a capture's own delay and the commit, this keeps what a kill can lose under a second.
+    fn interval(&self) -> Duration {
+        Duration::from_millis(500)
     }
 
     fn batch_weight(&self) -> usize {

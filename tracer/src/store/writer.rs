@@ -24,13 +24,13 @@ use crate::{
 };
 
 /// Of JSON. Past this the memory of shared values starts again.
-const SHARED_BYTES: usize = 1 << 20;
+const SHARED_BYTES: usize = 4 << 20;
 
 pub struct Writer {
     pub db: Connection,
     pub next_seq: i64,
-    /// The values that the current segment is known to use.
-    shared: HashMap<Shared, i64>,
+    /// Each value's id, and the last segment that uses it.
+    shared: HashMap<Shared, (i64, i64)>,
     shared_bytes: usize,
     resources: HashSet<(String, String)>,
 }
@@ -85,11 +85,16 @@ impl Writer {
         let mut insert = db.prepare_cached("INSERT INTO records VALUES (?, ?, ?)")?;
         for record in &batch.records {
             let (seq, segment) = (*next_seq, keys::segment(*next_seq));
-            if segment != keys::segment(seq - 1) || *shared_bytes > SHARED_BYTES {
+            if *shared_bytes > SHARED_BYTES {
                 (*shared, *shared_bytes) = Default::default();
             }
             let body = codec::encode(record, |value| {
-                if let Some(id) = shared.get(&value) {
+                // The row is gone if all that used it were pruned.
+                let renew = "UPDATE shared SET segment = ? WHERE id = ?";
+                if let Some((id, last)) = shared.get_mut(&value)
+                    && (*last == segment || db.prepare_cached(renew)?.execute([segment, *id])? == 1)
+                {
+                    *last = segment;
                     return Ok(*id);
                 }
                 let json = serde_json::to_string(&value)?;
@@ -99,7 +104,8 @@ impl Writer {
                 let id = db
                     .prepare_cached(sql)?
                     .query_row(params![digest(&SHA256, json.as_bytes()).as_ref(), segment, json], |row| row.get(0))?;
-                Ok(*shared.entry(value).or_insert(id))
+                shared.insert(value, (id, segment));
+                Ok(id)
             })?;
             let time = if let Record::Gap(gap) = &**record { gap.to } else { record.time() };
             insert.execute(params![seq, time.0, body])?;

@@ -1,7 +1,6 @@
 //! Export from the store, to a receiver that only answers.
 
 use std::{
-    fs,
     io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::Arc,
@@ -21,7 +20,7 @@ use whodid::{
     store::{Feed, Limits, Store},
 };
 
-use super::records::Generator;
+use super::{records::Generator, thread_cpu};
 
 const RECORDS: usize = 200_000;
 
@@ -32,10 +31,6 @@ fn answer(socket: &mut BufReader<TcpStream>) -> Result<()> {
         head.iter().find_map(|line| line.strip_prefix("content-length: ")).context("the connection ended")?.parse()?;
     io::copy(&mut socket.by_ref().take(len), &mut io::sink())?;
     Ok(socket.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?)
-}
-
-fn thread_cpu() -> Result<f64> {
-    Ok(fs::read_to_string("/proc/thread-self/schedstat")?.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)
 }
 
 pub fn run() -> Result<()> {
@@ -65,9 +60,9 @@ pub fn run() -> Result<()> {
         let flags = Flags { otlp_endpoint: Some(endpoint.clone()), otlp_signals: vec![signal], ..Flags::default() };
         let configs = flags.resolve(|name| (name == "OTEL_EXPORTER_OTLP_COMPRESSION").then(|| compression.into()))?;
         let mut exporter = Exporter::new(&configs[0], &Arc::from("bench"))?;
-        let (start, cpu) = (Instant::now(), thread_cpu()?);
+        let (start, cpu) = (Instant::now(), thread_cpu());
         while exporter.export_from(&mut feed) {}
-        let (wall, cpu) = (start.elapsed().as_secs_f64(), thread_cpu()? - cpu);
+        let (wall, cpu) = (start.elapsed().as_secs_f64(), thread_cpu() - cpu);
         ensure!(feed.position() == RECORDS as i64 && !exporter.owes_gap(), "not every record was exported");
         println!("{:<8}{compression:<14}{:>18.0}{:>22.0}", signal.name(), RECORDS as f64 / wall, RECORDS as f64 / cpu);
     }

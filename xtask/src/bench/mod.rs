@@ -2,17 +2,21 @@
 
 mod agent;
 mod export;
+mod footprint;
+mod latency;
 mod load;
+mod probes;
 mod proxy;
 mod records;
+mod replay;
 mod store;
-
-use std::process::Command;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use lab::{
-    capture::{self, Profile},
+    capture,
+    cluster::Cluster,
+    objects::{CONFIG_MAPS, named},
     process::Process,
 };
 
@@ -28,6 +32,10 @@ pub struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Agent,
+    Probes,
+    Latency,
+    Footprint,
+    Replay,
     Proxy,
     Store,
     Export,
@@ -37,15 +45,21 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let parts = if self.parts.is_empty() { Part::value_variants() } else { &self.parts };
         // Some parts call whodid's own code, so this program must be optimised too.
-        if cfg!(debug_assertions) && !parts.iter().all(|part| matches!(part, Part::Agent | Part::Proxy)) {
-            return crate::run(
-                Command::new(capture::build("xtask", Profile::Optimised)?).args(std::env::args_os().skip(1)),
-            );
+        if cfg!(debug_assertions) && parts.iter().any(|part| matches!(part, Part::Replay | Part::Store | Part::Export))
+        {
+            return crate::rerun_optimised();
         }
         capture::use_optimised()?;
         for part in parts {
             match part {
+                Part::Agent | Part::Probes | Part::Latency | Part::Footprint if !lab::can_trace() => {
+                    lab::skip("the agent's benchmarks need root")?
+                }
                 Part::Agent => agent::run(self.rounds.into())?,
+                Part::Probes => probes::run(self.rounds.into())?,
+                Part::Latency => latency::run(self.rounds.into())?,
+                Part::Footprint => footprint::run()?,
+                Part::Replay => replay::run(self.rounds.into())?,
                 Part::Proxy => proxy::run(self.rounds.into())?,
                 Part::Store => store::run(self.rounds.into())?,
                 Part::Export => export::run()?,
@@ -53,6 +67,33 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// Ready for [`load`].
+fn prepared(cluster: Result<Cluster>) -> Result<Cluster> {
+    let cluster = cluster?;
+    cluster.server.admin.post(CONFIG_MAPS, &named("read"))?.ok()?;
+    Ok(cluster)
+}
+
+/// The sum of one figure over a process's descriptors, such as `run_cnt` of its BPF programs.
+/// `kind` is the key that tells one object from another.
+fn bpf_total(process: &Process, kind: &str, key: &str) -> Result<f64> {
+    let mut objects = std::collections::HashMap::new();
+    for entry in std::fs::read_dir(format!("/proc/{}/fdinfo", process.pid()))? {
+        let info = std::fs::read_to_string(entry?.path()).unwrap_or_default();
+        let value =
+            |key| info.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse::<u64>().ok());
+        objects.extend(value(kind).zip(value(key)));
+    }
+    anyhow::ensure!(!objects.is_empty(), "the kernel reports no {key}");
+    Ok(objects.values().sum::<u64>() as f64)
+}
+
+/// Seconds of CPU that this thread has had.
+fn thread_cpu() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

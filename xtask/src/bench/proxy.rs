@@ -44,7 +44,7 @@ pub fn run(rounds: usize) -> Result<()> {
 
     let (processes, ports) =
         ([&haproxy.0, &nginx.0, &proxy.capture.process], [haproxy.1, nginx.1, proxy.endpoint.port]);
-    let costs = costs(rounds, &processes, REQUESTS, || load::together(&ports, 0, REQUESTS))?;
+    let costs = costs(rounds, &processes, REQUESTS, || load::Mix::of(REQUESTS, 0).together(&ports).map(drop))?;
     let added = |_| {
         let direct = load::latency(cluster.server.endpoint.port, 300)?;
         ports.iter().map(|port| Ok(load::latency(*port, 300)? - direct)).collect::<Result<Vec<_>>>()

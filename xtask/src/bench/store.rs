@@ -1,15 +1,17 @@
 //! The store at a million and at ten million records, beside `grep | jq`.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{BufWriter, Write},
-    path::Path,
     process::Command,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use lab::{capture::whodid, process::output};
+use lab::{
+    capture::{folder_bytes, whodid},
+    process::output,
+};
 use serde_json::Value;
 use whodid::{
     record::{Time, Watch},
@@ -31,10 +33,6 @@ fn seconds(rounds: usize, command: &mut Command) -> Result<(f64, String)> {
         output(command).map(|_| start.elapsed().as_secs_f64())
     };
     Ok((median((0..rounds).map(time).collect::<Result<Vec<_>>>()?), answer))
-}
-
-fn bytes(folder: &Path) -> Result<u64> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
 }
 
 pub fn run(rounds: usize) -> Result<()> {
@@ -83,7 +81,7 @@ pub fn run(rounds: usize) -> Result<()> {
             "history found {found} records and jq {}; is jq installed?",
             matches.lines().count()
         );
-        let (rate, each) = ((written - before) as f64 / spent.as_secs_f64(), bytes(&data)? / size as u64);
+        let (rate, each) = ((written - before) as f64 / spent.as_secs_f64(), folder_bytes(&data)? / size as u64);
         println!(
             "{size:>12}{rate:>16.0}{each:>16}{:>9.1} ms{:>9.0} ms{:>10.0}",
             ours * 1e3,

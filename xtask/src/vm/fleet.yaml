@@ -7,7 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: fleet}
 rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -29,12 +29,18 @@ spec:
       args:
         - |
           mkdir -p /tmp /www && echo served-by-fleet >/www/index.html && httpd -p 8080 -h /www
-          api() {
-            wget -q -T 20 -O /dev/null --no-check-certificate --header 'Content-Type: application/json' \
-              --header "Authorization: Bearer $(cat /var/run/secrets/kubernetes.io/serviceaccount/token)" "$@"
-          }
-          secrets=https://10.0.2.15:6443/api/v1/namespaces/default/secrets
-          while sleep 3; do
-            echo tick
-            api $secrets/app-secret 2>&1 | grep ' 404' && api --post-data '{"metadata": {"name": "app-secret"}}' $secrets
+          while sleep 5; do echo tick; done &
+          export KUBERNETES_SERVICE_HOST=10.0.2.15 KUBERNETES_SERVICE_PORT=6443
+          while :; do
+            kubectl create secret generic app-secret
+            kubectl wait --for=delete --timeout=1h secret/app-secret
           done
+      # Importing an image with kubectl in it would take far longer.
+      volumeMounts:
+        - {name: kubectl, mountPath: /usr/local/bin/kubectl}
+        - {name: lib, mountPath: /lib}
+        - {name: lib64, mountPath: /lib64}
+  volumes:
+    - {name: kubectl, hostPath: {path: /bin/kubectl}}
+    - {name: lib, hostPath: {path: /lib}}
+    - {name: lib64, hostPath: {path: /lib64}}

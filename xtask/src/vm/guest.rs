@@ -19,12 +19,12 @@ use lab::{
 use super::debian::{self, Kernel};
 use crate::oci::{Entry, Image, folders};
 
-/// Static executables, which start soonest under emulation.
+/// Its API server is static, and so starts soonest under emulation.
 pub const KUBERNETES: &str = "1.32.3";
 /// In the order in which they load. A kernel that has one built in has no file for it.
 const MODULES: [&str; 10] = [
-    "drivers/virtio/virtio",
     "drivers/virtio/virtio_ring",
+    "drivers/virtio/virtio",
     "drivers/virtio/virtio_pci_legacy_dev",
     "drivers/virtio/virtio_pci_modern_dev",
     "drivers/virtio/virtio_pci",
@@ -44,9 +44,12 @@ const PROGRAMS: [&str; 8] = [
     "usr/lib/cni/loopback",
     "usr/lib/cni/ptp",
 ];
-const LIBRARIES: [(&str, &str); 3] = [
+const LIBRARIES: [(&str, &str); 6] = [
     ("lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "lib64"),
     ("lib/x86_64-linux-gnu/libc.so.6", "lib"),
+    ("lib/x86_64-linux-gnu/libdl.so.2", "lib"),
+    ("lib/x86_64-linux-gnu/libpthread.so.0", "lib"),
+    ("lib/x86_64-linux-gnu/libresolv.so.2", "lib"),
     ("usr/lib/x86_64-linux-gnu/libseccomp.so.2", "lib"),
 ];
 
@@ -66,7 +69,7 @@ impl Guest {
     pub fn build(base: &Base, folder: &Path, kernel: Kernel, image: &Path) -> Result<Self> {
         let (root, runtime) = (folder.join("root"), debian::runtime()?);
         let kubelet = packages::package("kubernetes-node", KUBERNETES)?.join("bin/kubelet");
-        for program in PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::etcd()?]) {
+        for program in PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::etcd()?, &packages::kubectl()?]) {
             copy(program, &root.join("bin"))?;
         }
         for (library, place) in LIBRARIES {

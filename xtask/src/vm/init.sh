@@ -1,7 +1,8 @@
 #!/bin/busybox sh
 # The guest's first process: a node with etcd, containerd and a kubelet.
 set -e
-export PATH=/bin
+# Collecting garbage is much of what an emulated Go program costs.
+export PATH=/bin GOGC=400
 if [ "$1" != moved ]; then
     # runc cannot pivot_root out of an initramfs.
     /bin/busybox --install -s /bin
@@ -32,12 +33,17 @@ ip address add 10.0.2.15/24 dev eth0
 ip route add default via 10.0.2.2
 echo "booted Linux $(uname -r)"
 
-etcd --data-dir /var/lib/etcd >/var/log/etcd.log 2>&1 &
-containerd --config /etc/node/containerd.toml >/var/log/containerd.log 2>&1 &
+# The guest ends when one of these does, so that the test need not wait.
+service() {
+    "$@" >"/var/log/$1.log" 2>&1 || tail -n 30 "/var/log/$1.log"
+    poweroff -f
+}
+service etcd --data-dir /var/lib/etcd --heartbeat-interval 1000 --election-timeout 5000 &
+service containerd --config /etc/node/containerd.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 1; done
 for image in /images/*; do ctr -n k8s.io images import "$image"; done
-kubelet --config /etc/node/kubelet.yaml --kubeconfig /etc/node/kubelet.conf --node-ip 10.0.2.15 \
-    >/var/log/kubelet.log 2>&1 &
+service kubelet --config /etc/node/kubelet.yaml --kubeconfig /etc/node/kubelet.conf --node-ip 10.0.2.15 \
+    --housekeeping-interval 10m &
 
 # The test's way in when the API server is down: each line on the second serial port is a command.
 stty -F /dev/ttyS1 raw -echo

@@ -50,6 +50,7 @@ pub fn chart(node: &mut Node) -> Result<()> {
     says(&error.to_string(), &["there are no agents in this cluster", "helm install"])?;
     let readers = "--set readers[0].kind=Group,readers[0].name=sre";
     helm(node, &format!("install whodid {} {readers}", helm::chart().display()))?;
+    node.kubectl("label namespace default pod-security.kubernetes.io/enforce=privileged")?;
     node.kubectl(&format!("create -f {}", workspace().join("xtask/src/vm/fleet.yaml").display()))?;
     node.ready_pod("whodid")?;
     ensure!(is_probed(node)?, "the agent is ready, and the server's code has no probe");
@@ -76,7 +77,7 @@ pub fn readers(node: &mut Node) -> Result<()> {
 
     // From the pod network, metrics can be had and records cannot.
     let address = node.pods("whodid")?[0]["status"]["podIP"].take();
-    let fetch = |port| format!("wget -q -T 20 -O - http://{}:{port}/metrics 2>&1; true", text(&address));
+    let fetch = |port| format!("wget -q -O - http://{}:{port}/metrics 2>&1; true", text(&address));
     says(&node.shell(&fetch(9464))?, &["whodid_attached_servers 1"])?;
     says(&node.shell(&fetch(9465))?, &["Connection refused"])
 }

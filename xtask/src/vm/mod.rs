@@ -1,5 +1,6 @@
 //! The chart, the image and the plugin on a real kubelet, in a VM.
 
+mod clock;
 mod debian;
 mod guest;
 mod install;
@@ -28,7 +29,7 @@ pub struct Args {
 type Step = fn(&mut Node) -> Result<()>;
 
 /// Each builds on those before it.
-const STEPS: [(&str, Step); 9] = [
+const STEPS: [(&str, Step); 10] = [
     ("the node is up", |node| node.join()),
     ("helm installs an agent that becomes ready", install::chart),
     ("the plugin names the pod that recreates a Secret", install::the_secret_that_comes_back),
@@ -37,6 +38,7 @@ const STEPS: [(&str, Step); 9] = [
     ("the example proxy serves callers", streams::example_proxy),
     ("the agent follows a restart of the API server", install::server_restart),
     ("an agent that cannot trace says why, and the history outlives its pod", install::agent_restart),
+    ("no write is lost when the clock steps", clock::steps),
     ("no probe is left after helm uninstall", install::removal),
 ];
 

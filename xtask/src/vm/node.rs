@@ -43,11 +43,12 @@ impl<'a> Node<'a> {
         let (port, console, shell) = (free_port()?, folder.join("console.log"), folder.join("shell"));
         let mut qemu = Command::new("qemu-system-x86_64");
         // With two emulated CPUs, guests have locked up for no cause that was found.
-        qemu.args("-accel tcg -cpu max -smp 1 -m 6G -nodefaults -display none -no-reboot".split(' '))
+        // The CPU is an old one, since vector instructions are emulated more slowly than plain code.
+        qemu.args("-accel tcg -cpu Nehalem,+rdrand -smp 1 -m 6G -nodefaults -display none -no-reboot".split(' '))
             .args(["-nic", &format!("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:6443")])
             .args(["-serial", &format!("file:{}", console.display())])
             .args(["-serial", &format!("unix:{},server=on,wait=off", shell.display())])
-            .args(["-append", "console=ttyS0 quiet mitigations=off softlockup_panic=1 oops=panic panic=-1"]);
+            .args(["-append", "console=ttyS0 quiet mitigations=off init_on_alloc=0 softlockup_panic=1 oops=panic panic=-1"]);
         qemu.arg("-kernel").arg(&guest.kernel).arg("-initrd").arg(&guest.initramfs).stdout(Stdio::null());
         let mut qemu = Process::spawn(&mut qemu, &folder.join("qemu.log")).context("install qemu-system-x86")?;
         let shell = lab::wait_for("qemu", || qemu.check_alive().map(|()| UnixStream::connect(&shell).ok()))?;
@@ -70,7 +71,11 @@ impl<'a> Node<'a> {
             command.args(["--leader-elect=false", "--secure-port=0"]).stdout(Stdio::null());
             self.controllers.push(Process::spawn(&mut command, &self.base.fresh_path("controller.log"))?);
         }
-        Ok(())
+        // A pod that comes before these is retried only after a long pause.
+        self.wait("the controllers", |node| {
+            let needed = ["configmaps/kube-root-ca.crt", "serviceaccounts/default"];
+            Ok(needed.iter().all(|path| node.admin.get(&format!("/api/v1/namespaces/default/{path}")).is_ok_and(|reply| reply.status == 200)))
+        })
     }
 
     pub fn wait_for_server(&mut self) -> Result<()> {

@@ -2,13 +2,14 @@
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
 };
 
 use anyhow::Result;
 use lab::{
     capture::{binary, whodid},
+    go::fixture,
     needs_root, packages,
     process::{Process, output},
 };
@@ -19,24 +20,6 @@ use proptest::{
 use whodid::gobin::{GoBinary, Kind, Type};
 
 use crate::checks::refused;
-
-/// A stripped build of the fixture with Go 1.26.
-fn fixture(folder: &Path, mode: &str) -> Result<PathBuf> {
-    let (go, path) = (packages::package("go", "1.26.3")?.join("go/bin/go"), folder.join(mode));
-    let mut build = Command::new(go);
-    build
-        .env_clear()
-        .env("GOCACHE", packages::cache()?.join("go-build"))
-        .env("HOME", folder)
-        .env("CGO_ENABLED", "0")
-        .env("GOTOOLCHAIN", "local");
-    build
-        .args(["build", "-ldflags=-s -w", &format!("-buildmode={mode}"), "-o"])
-        .arg(&path)
-        .arg(lab::workspace().join("tests/fixtures/go/main.go"));
-    output(&mut build)?;
-    Ok(path)
-}
 
 /// The same figures that the fixture prints.
 fn read(file: &[u8]) -> Result<String> {

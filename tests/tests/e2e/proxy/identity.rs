@@ -207,3 +207,16 @@ fn an_ordinary_certificate_is_not_used_as_a_front_proxy() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn an_impersonation_that_the_server_never_allowed_is_not_recorded() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let proxy = Proxy::start(&cluster, &front_proxy_flags(&cluster.base))?;
+    let odd = Credential::cert(cluster.base.ca.client("r&d <intern>", &[])?);
+    for (credential, query, status) in [(Credential::default(), "?timeout=x", 400), (odd, "", 403)] {
+        let client = proxy.endpoint.client(&credential)?.with("impersonate-user", "deployer");
+        let record = proxy.capture.record(client.delete(&format!("{SECRETS}/s{query}"))?.audit_id())?;
+        assert_eq!(json!([record["status"], record["impersonated"]]), json!([status, null]), "{record}");
+    }
+    Ok(())
+}

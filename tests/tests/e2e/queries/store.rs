@@ -191,11 +191,9 @@ fn size_age_and_free_space_bound_it() -> Result<()> {
     let scene = Scene::start(Mode::Proxy, "-o none --record all --max-store-size 4MiB")?;
     let since = Timestamp::now();
     scene.admin.post(SECRETS, &secret("first"))?.ok()?;
-    let size =
-        || -> Result<u64> { fs::read_dir(&scene.capture.data_dir)?.map(|entry| Ok(entry?.metadata()?.len())).sum() };
     for n in 0..1300 {
         scene.admin.get(&format!("/{0}?labelSelector={0}", "x".repeat(4000)))?;
-        let size = size().unwrap_or(0);
+        let size = scene.capture.store_bytes()?;
         assert!(size <= 4 << 20, "{size} bytes after {n} requests");
     }
     scene.admin.post(SECRETS, &secret("last"))?.ok()?;
@@ -225,7 +223,7 @@ fn a_backlog_does_not_pass_the_size_limit() -> Result<()> {
         pipeline.submit(Record::Request(Request { time: Time::now(), query, verb, ..Request::default() }));
     }
     wait_until("the last record", || Ok(!ask(folder.path(), "log --verb delete")?.is_empty()))?;
-    let size = fs::read_dir(folder.path())?.map(|entry| Ok(entry?.metadata()?.len())).sum::<Result<u64>>()?;
+    let size = lab::capture::folder_bytes(folder.path())?;
     assert!((2 << 20..=4 << 20).contains(&size), "{size}");
     Ok(())
 }

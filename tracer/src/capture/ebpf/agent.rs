@@ -32,7 +32,7 @@ const RETRY: Duration = Duration::from_secs(30);
 pub struct Options {
     /// Empty to find the servers.
     pub pids: Vec<u32>,
-    pub ring_bytes: u32,
+    pub map_sizes: Vec<(String, u32)>,
 }
 
 enum Message {
@@ -42,7 +42,7 @@ enum Message {
 
 struct Agent {
     recorder: Recorder,
-    ring_bytes: u32,
+    map_sizes: Vec<(String, u32)>,
     messages: Sender<Message>,
     stop: Arc<AtomicBool>,
     started: Time,
@@ -61,7 +61,7 @@ pub fn run(options: &Options, recorder: Recorder, shutdown: &Shutdown) -> Result
     let (traces, vacancies, refused) = Default::default();
     let mut agent = Agent {
         recorder,
-        ring_bytes: options.ring_bytes,
+        map_sizes: options.map_sizes.clone(),
         messages,
         stop: Arc::default(),
         started: Time::now(),
@@ -119,7 +119,7 @@ impl Agent {
         };
         let servers = pids.iter().map(|pid| open(pid).with_context(|| failed(pid))).collect::<Result<Vec<_>>>()?;
         let attach = |(pid, (server, plan))| {
-            Trace::attach(server, plan, &self.recorder, self.ring_bytes).with_context(|| failed(pid))
+            Trace::attach(server, plan, &self.recorder, &self.map_sizes).with_context(|| failed(pid))
         };
         let traces = pids.iter().zip(servers).map(attach).collect::<Result<Vec<_>>>()?;
         pids.iter().zip(traces).try_for_each(|(pid, trace)| self.spawn(*pid, trace))
@@ -143,7 +143,7 @@ impl Agent {
             // A process that cannot even be opened is just coming or going.
             let Ok(server) = Server::open(pid) else { continue };
             let unseen_since = server.started.max(self.started);
-            let attached = server.plan().and_then(|plan| Trace::attach(server, plan, &self.recorder, self.ring_bytes));
+            let attached = server.plan().and_then(|plan| Trace::attach(server, plan, &self.recorder, &self.map_sizes));
             let refused_since = self.refused.remove(&pid).map(|(since, _)| since);
             match attached {
                 Ok(trace) => {

@@ -37,7 +37,7 @@ impl<'a> Event<'a> {
     pub fn decode(bytes: &'a [u8], constants: Option<&Constants>) -> Option<Self> {
         let (header, mut body) = bytes.split_at_checked(size_of::<Header>())?;
         let mut header: Header = bytemuck::pod_read_unaligned(header);
-        let mut fields = Vec::with_capacity(16);
+        let mut fields = Vec::with_capacity(if body.is_empty() { 0 } else { 24 });
         while let Some((&[t0, t1, l0, l1], rest)) = body.split_first_chunk() {
             let (code, value);
             (code, (value, body)) =
@@ -79,8 +79,7 @@ impl<'a> Event<'a> {
     }
 }
 
-/// Makes the bytes that the probes would send.
-#[cfg(test)]
+/// Makes the bytes that the probes would send, for tests and benchmarks.
 pub fn encode(header: Header, fields: &[(u16, &[u8])]) -> Vec<u8> {
     let mut bytes = bytemuck::bytes_of(&header).to_vec();
     for (tag, value) in fields {

@@ -2,9 +2,9 @@
 //! docs/probes.md explains the design.
 
 mod agent;
-mod assemble;
+pub mod assemble;
 mod discover;
-mod event;
+pub mod event;
 pub mod host;
 pub mod plan;
 mod probes;

@@ -25,6 +25,9 @@ pub struct Probes {
     control: Array<MapData, u64>,
 }
 
+/// Entries by a map's name, in place of those that it was compiled with. For `EVENTS` they are bytes.
+pub type MapSizes = [(String, u32)];
+
 /// The probes' loss counters.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Losses {
@@ -37,13 +40,16 @@ pub fn monotonic_nanos() -> u64 {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).map_or(0, |time| time.as_nanos() as u64)
 }
 
-fn load(layout: &Layout, ring_bytes: u32) -> Result<Ebpf> {
+fn load(layout: &Layout, sizes: &MapSizes) -> Result<Ebpf> {
     // The probes read no kernel types, so the kernel's BTF is not needed.
-    let mut ebpf = EbpfLoader::new()
+    let mut loader = EbpfLoader::new();
+    for (name, entries) in sizes {
+        loader.map_max_entries(name, *entries);
+    }
+    let mut ebpf = loader
         .btf(None)
         .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("LAYOUT", bytemuck::bytes_of(layout), true)
-        .map_max_entries("EVENTS", ring_bytes)
         .load(OBJECT)
         .context("the kernel refused the probes' maps")?;
     for (name, program) in ebpf.programs_mut() {
@@ -54,7 +60,7 @@ fn load(layout: &Layout, ring_bytes: u32) -> Result<Ebpf> {
 
 /// Has the kernel verify the probes, and attaches them to nothing.
 pub fn check_load(plan: &Plan) -> Check {
-    let outcome = load(&plan.layout, 4096).map(|_| "accepted".into());
+    let outcome = load(&plan.layout, &[]).map(|_| "accepted".into());
     let remedy =
         "check that the BPF JIT is on and no policy forbids bpf(2); otherwise report this, with the kernel's version";
     Check { subject: "verifier".into(), outcome: outcome.map_err(|error| format!("{error:#}; {remedy}")) }
@@ -62,9 +68,9 @@ pub fn check_load(plan: &Plan) -> Check {
 
 impl Probes {
     /// The probes stay idle until all are in place.
-    pub fn attach(server: &Server, plan: &Plan, report_reads: bool, ring_bytes: u32) -> Result<Self> {
+    pub fn attach(server: &Server, plan: &Plan, report_reads: bool, sizes: &MapSizes) -> Result<Self> {
         Check::require_all(&plan.checks)?;
-        let mut ebpf = load(&Layout { report_reads: report_reads.into(), ..plan.layout }, ring_bytes)?;
+        let mut ebpf = load(&Layout { report_reads: report_reads.into(), ..plan.layout }, sizes)?;
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
         let (events, mut control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
         let mut object_types = HashMap::<_, u64, u64>::try_from(take("OBJECT_TYPES")?)?;

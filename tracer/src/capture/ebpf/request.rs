@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
+use ring::digest::{SHA256, digest};
 use whodid_ebpf::event::Tag;
 
 use super::event::Event;
@@ -13,12 +14,14 @@ use crate::{
     record::{Certificate, ObjectRef, Request, User},
 };
 
-/// Parsing a certificate costs more than the rest of a record. This many are kept.
-const CACHED_CERTIFICATES: usize = 1024;
+/// Parsing a certificate costs more than the rest of a record. This many are kept, which is
+/// more than the largest clusters have nodes.
+const CACHED_CERTIFICATES: usize = 8192;
 
 #[derive(Default)]
 pub struct Filler {
     redaction: Redaction,
+    /// By SHA-256.
     certificates: HashMap<Box<[u8]>, Arc<Certificate>>,
 }
 
@@ -110,13 +113,14 @@ impl Filler {
     }
 
     fn certificate(&mut self, der: &[u8]) -> Arc<Certificate> {
-        if let Some(known) = self.certificates.get(der) {
+        let hash = digest(&SHA256, der);
+        if let Some(known) = self.certificates.get(hash.as_ref()) {
             return known.clone();
         }
         if self.certificates.len() == CACHED_CERTIFICATES {
             self.certificates.clear();
         }
-        self.certificates.entry(der.into()).or_insert(Arc::new(Certificate::from_der(der))).clone()
+        self.certificates.entry(hash.as_ref().into()).or_insert(Arc::new(Certificate::from_der(der))).clone()
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     assemble::Assembler,
     event::{Constants, Event},
     plan::Plan,
-    probes::{Losses, Probes, monotonic_nanos},
+    probes::{Losses, MapSizes, Probes, monotonic_nanos},
     process::Server,
 };
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
 
 /// The kernel wakes a reader only once it has caught up, and the server's thread pays for that.
 /// A nap after each batch keeps wake-ups rare.
-const NAP: Duration = Duration::from_millis(25);
+const NAP: Duration = Duration::from_millis(100);
 /// The longest wait on an idle server.
 const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 /// How often the sinks hear that the trace goes on.
@@ -54,8 +54,8 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn attach(server: Server, plan: Plan, recorder: &Recorder, ring_bytes: u32) -> Result<Self> {
-        let probes = Probes::attach(&server, &plan, recorder.pipeline.policy().wants_reads(), ring_bytes)?;
+    pub fn attach(server: Server, plan: Plan, recorder: &Recorder, sizes: &MapSizes) -> Result<Self> {
+        let probes = Probes::attach(&server, &plan, recorder.pipeline.policy().wants_reads(), sizes)?;
         let since = Time::now();
         let origin = Origin { source: Source::Ebpf, node: recorder.node.clone(), pid: Some(server.pid.get()) };
         Ok(Self {

@@ -76,7 +76,7 @@ async fn forward(
         Caller::Certificate(user) => {
             let voucher = trust.voucher.as_ref().map_err(Refusal::unavailable)?;
             let vouched = voucher.vouch(&user, wish.as_ref()).await?;
-            exchange.send(wish.as_ref());
+            exchange.send(wish.as_ref(), voucher.reviews(), trust.minor_version);
             let answer = voucher.send(request, vouched).await?;
             if answer.0.status() == StatusCode::UNAUTHORIZED {
                 proxy.credential_refused.notify_one();
@@ -86,7 +86,7 @@ async fn forward(
         Caller::Token(_) | Caller::Anonymous => {
             let bearer = if let Caller::Token(bearer) = &caller { Some(bearer) } else { None };
             let sharing = if bearer.is_some() && user.is_some() { Sharing::Multiplexed } else { Sharing::Exclusive };
-            exchange.send(wish.as_ref());
+            exchange.send(wish.as_ref(), false, trust.minor_version);
             proxy.open.send(request.for_caller(bearer, wish.as_ref()), sharing).await
         }
     }

@@ -25,6 +25,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+pub use self::observe::decode;
 use self::{
     identity::{Tokens, Trust},
     observe::Aggregation,

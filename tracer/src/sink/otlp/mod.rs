@@ -28,7 +28,7 @@ impl Sink for Exporter {
         "otlp"
     }
 
-    fn linger(&self) -> Duration {
+    fn interval(&self) -> Duration {
         GATHER
     }
 

@@ -1,13 +1,16 @@
 //! One export call, over HTTP or gRPC, and what the OTLP specification makes of its answer.
 
-use std::{io::Write, time::Duration};
+use std::{
+    io::{Read, Write},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -105,21 +108,24 @@ impl Transport {
         let request = self.request(message)?;
         let exchange = async {
             let (head, body) = client.request(request).await?.into_parts();
-            Ok::<_, anyhow::Error>((
-                head,
-                Limited::new(body, MAX_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?,
-            ))
+            match Limited::new(body, MAX_ANSWER).collect().await {
+                Err(error) if error.is::<LengthLimitError>() => Ok(None),
+                body => Ok::<_, anyhow::Error>(Some((head, body.map_err(anyhow::Error::from_boxed)?))),
+            }
         };
-        let (head, body) = self
+        let answer = self
             .runtime
             .block_on(async { tokio::time::timeout(self.config.timeout, exchange).await })
             .context("it did not answer in time")??;
+        let Some((head, body)) = answer else {
+            return Ok(Outcome::Refused("its answer is too large; check the endpoint".into()));
+        };
         self.client = Some(client);
         Ok(match self.config.protocol {
             Protocol::Grpc if head.status == StatusCode::OK => {
                 // An error may come with no body, and its status among the headers.
                 let trailers = body.trailers().cloned().unwrap_or(head.headers);
-                grpc_outcome(&trailers, body.to_bytes().get(5..).unwrap_or_default())
+                grpc_outcome(&trailers, &grpc_message(&body.to_bytes()))
             }
             _ => http_outcome(head.status, &head.headers, &body.to_bytes()),
         })
@@ -211,6 +217,17 @@ struct Delay {
     nanos: u32,
 }
 
+/// A server compresses its answer as the request was compressed.
+fn grpc_message(frame: &[u8]) -> Vec<u8> {
+    let mut message = vec![];
+    match frame.split_first_chunk::<5>() {
+        Some(([1, ..], packed)) => _ = GzDecoder::new(packed).take(MAX_ANSWER as u64).read_to_end(&mut message),
+        Some((_, plain)) => message.extend(plain),
+        None => {}
+    }
+    message
+}
+
 fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Outcome {
     const RESOURCE_EXHAUSTED: u8 = 8;
     let text = |name| trailers.get(name).and_then(|value| value.to_str().ok());
@@ -229,7 +246,11 @@ fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Outcome {
     let cause = format!("it answered with gRPC status {code}");
     match (code, after()) {
         (0, _) => taken(answer),
-        (RESOURCE_EXHAUSTED, None) => Outcome::TooLarge,
+        // gRPC's libraries refuse a large message with this code and these words. A quota has others.
+        (RESOURCE_EXHAUSTED, None) if text("grpc-message").is_some_and(|text| text.contains("large")) => {
+            Outcome::TooLarge
+        }
+        (RESOURCE_EXHAUSTED, None) => Outcome::Refused(cause),
         // Cancelled, deadline exceeded, aborted, out of range, unavailable and data loss.
         (1 | 4 | RESOURCE_EXHAUSTED | 10 | 11 | 14 | 15, after) => Outcome::TryLater { cause, after },
         _ => Outcome::Refused(cause),
@@ -246,6 +267,13 @@ mod tests {
     }
 
     #[test]
+    fn a_compressed_answer_still_tells_what_was_rejected() {
+        let mut frame = GzEncoder::new(vec![1, 0, 0, 0, 0], Compression::fast());
+        frame.write_all(b"\x0a\x02\x08\x03").unwrap();
+        assert_eq!(taken(&grpc_message(&frame.finish().unwrap())), Outcome::Taken { rejected: 3 });
+    }
+
+    #[test]
     fn the_collectors_delay_is_understood_in_each_form() {
         let header =
             |name: &'static str, value: &str| HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
@@ -254,6 +282,8 @@ mod tests {
         assert!(http("Fri, 01 Jan 2100 00:00:00 GMT") > Some(1_000_000));
 
         let mut trailers = header("grpc-status", "8");
+        assert!(matches!(grpc_outcome(&trailers, &[]), Outcome::Refused(_)));
+        trailers.extend(header("grpc-message", "grpc: received message larger than max"));
         assert_eq!(grpc_outcome(&trailers, &[]), Outcome::TooLarge);
         let details =
             [b"\x08\x08\x1a\x30\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x04\x0a\x02\x08\x09".as_slice()]

@@ -68,6 +68,19 @@ impl Wish {
         user
     }
 
+    /// From 1.35 the server may add `system:nodes` to a node's bare name, by the caller's rights.
+    pub fn may_become_a_node(&self) -> bool {
+        let User { name, uid, groups, extra } = &self.asked;
+        name.starts_with("system:node:") && uid.is_empty() && groups.is_empty() && extra.is_empty()
+    }
+
+    /// For the proxy's own credential. Every group is named, since the server would otherwise
+    /// choose them by the proxy's rights (filters/impersonation/mode.go).
+    pub(super) fn settled_headers(&self) -> Result<HeaderMap, Refusal> {
+        let headers = HeaderNames::impersonation().spell(&self.user());
+        headers.ok_or_else(|| Refusal::unauthorized("the impersonated user cannot be passed on"))
+    }
+
     /// Asks the server, part by part, whether it would let `caller` do this.
     pub(super) async fn authorize(&self, caller: &User, client: &kube::Client) -> Result<(), Refusal> {
         const AUTHENTICATION: &str = "authentication.k8s.io";
@@ -119,4 +132,19 @@ pub(super) fn attributes(group: &str, resource: &str, subresource: &str, name: &
     let [verb, version, group, resource, subresource, name] =
         ["impersonate", "v1", group, resource, subresource, name].map(|text| Some(text.to_owned()));
     ResourceAttributes { verb, version, group, resource, subresource, name, ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nodes_bare_name_goes_upstream_with_its_groups_settled() {
+        let asked =
+            HeaderMap::from_iter([("impersonate-user".parse().unwrap(), HeaderValue::from_static("system:node:n"))]);
+        let wish = Wish::of(&asked).ok().flatten().unwrap();
+        assert!(wish.may_become_a_node());
+        let sent = Wish::of(&wish.settled_headers().ok().unwrap()).ok().flatten().unwrap();
+        assert!(!sent.may_become_a_node() && sent.user() == wish.user());
+    }
 }

@@ -103,7 +103,7 @@ impl Voucher {
             (None, _) => own()?,
             (Some(wish), Some(reviewer)) => {
                 Box::pin(wish.authorize(caller, reviewer)).await?;
-                wish.headers.clone()
+                wish.settled_headers()?
             }
             (Some(wish), None) => {
                 let mut headers = own()?;
@@ -116,6 +116,11 @@ impl Voucher {
             headers.extend(added.map_err(|_| Refusal::unavailable("cannot renew the proxy's own token"))?.into_body());
         }
         Ok(Vouched(headers))
+    }
+
+    /// Whether the proxy, and not the server, decides on a caller's `--as`.
+    pub fn reviews(&self) -> bool {
+        self.reviewer.is_some()
     }
 
     pub async fn send(&self, request: Stripped, vouched: Vouched) -> Result<(Response<Incoming>, Stream), Refusal> {

@@ -2,7 +2,7 @@
 
 mod aggregation;
 mod body;
-mod decode;
+pub mod decode;
 mod effects;
 mod kept;
 
@@ -44,6 +44,10 @@ pub struct Exchange {
     response: Option<(Kept, Encoding)>,
     /// The server may have it.
     sent: bool,
+    /// The proxy has made sure that the caller may impersonate.
+    is_reviewed: bool,
+    /// The server may have added to the impersonated groups.
+    has_open_groups: bool,
     /// The proxy itself answered.
     refused: bool,
     /// Whether the API server itself, not an aggregated one, stores the resource.
@@ -98,6 +102,8 @@ impl Exchange {
             request: (request.body().handle(), Encoding::of_request(headers)),
             response: None,
             sent: false,
+            is_reviewed: false,
+            has_open_groups: false,
             refused: false,
             proxy,
             peer,
@@ -116,7 +122,10 @@ impl Exchange {
     }
 
     /// The request is about to go upstream.
-    pub fn send(&mut self, wish: Option<&Wish>) {
+    pub fn send(&mut self, wish: Option<&Wish>, is_reviewed: bool, minor_version: Option<u32>) {
+        self.is_reviewed = is_reviewed;
+        self.has_open_groups =
+            !is_reviewed && wish.is_some_and(Wish::may_become_a_node) && minor_version.is_none_or(|minor| minor >= 35);
         self.record.impersonated = wish.map(|wish| Arc::new(wish.user()));
         self.sent = true;
     }
@@ -154,18 +163,28 @@ impl Exchange {
     /// Drops the identities that the server did not accept.
     fn settle_users(&mut self, answer: Option<&Document>) {
         let record = &mut self.record;
-        let denial = record
-            .user
-            .as_ref()
-            .map_or_else(|| "\" cannot impersonate".into(), |user| format!("User {:?} cannot impersonate", user.name));
-        match (record.status, answer) {
-            (Some(401), _) => (record.user, record.impersonated) = (None, None),
-            (Some(403), Some(status)) if status.message.contains(&denial) => record.impersonated = None,
-            // Whether the server allowed the impersonation is unknown.
-            (None | Some(502 | 504), _) | (Some(403), None) if record.impersonated.take().is_some() => {
-                record.mark_truncated("impersonated")
-            }
+        // Of the caller, under a name that the server escapes, or of the proxy. But a refused
+        // object may quote these words too, so only a denial that names the caller is certain.
+        let denial = answer.map(|status| &status.message).filter(|message| message.contains("\" cannot impersonate"));
+        let names_caller = |message: &&String| {
+            record
+                .user
+                .as_ref()
+                .is_none_or(|user| message.contains(&format!("User {:?} cannot impersonate", user.name)))
+        };
+        let is_unknown = match record.status {
+            None | Some(502 | 504) => true,
+            Some(403) => answer.is_none() || denial.is_some(),
+            // A bad `timeout`, and a server that shuts down, are answered before authentication.
+            Some(400 | 429 | 503) => !self.is_reviewed,
+            _ => false,
+        };
+        match record.status {
+            Some(401) => (record.user, record.impersonated) = (None, None),
+            Some(403) if denial.filter(names_caller).is_some() => record.impersonated = None,
+            _ if is_unknown && record.impersonated.take().is_some() => record.mark_truncated("impersonated"),
             _ if self.refused => record.impersonated = None,
+            _ if self.has_open_groups => record.mark_truncated("impersonated.groups"),
             _ => {}
         }
         if record.user.is_none() && record.status != Some(401) {

@@ -27,7 +27,6 @@ spec:
         - --service-account-signing-key-file=/etc/node/sa.key
         - --token-auth-file=/etc/node/tokens.csv
       env:
-        # Collecting garbage is most of what an emulated start costs.
         - {name: GOGC, value: "400"}
       volumeMounts:
         - {name: node, mountPath: /etc/node, readOnly: true}

@@ -1,0 +1,51 @@
+//! Kernel events, in any order, from decoding to every form of output.
+#![no_main]
+
+use whodid::{
+    capture::ebpf::{
+        assemble::Assembler,
+        event::{Event, encode},
+    },
+    k8s::uri::Redaction,
+    record::{Origin, Record},
+    render::Format,
+};
+use whodid_ebpf::event::{Header, RequestId};
+
+/// Small numbers, so that events belong together; then the time, the cut bits and the fields.
+type Sketch<'a> = ([u8; 6], u16, u64, u32, Vec<(u8, &'a [u8])>);
+
+libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, &[u8])| {
+    let (sketches, noise) = input;
+    let events = sketches.iter().map(|([kind, context, goroutine, depth, flags, losses], code, time, cut, fields)| {
+        let header = Header {
+            request: RequestId { context: u64::from(context % 3), started: u64::from(context / 3) << 57 },
+            time: *time,
+            losses: u64::from(losses % 2),
+            cut: u64::from(*cut),
+            goroutine: u64::from(goroutine % 2),
+            revision: *time,
+            kind: u16::from(kind % 5),
+            code: if kind % 5 == 4 { *code } else { code % 4 },
+            depth: u16::from(depth % 4),
+            flags: u16::from(*flags),
+        };
+        encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 31), *value)).collect::<Vec<_>>())
+    });
+    let mut assembler = Assembler::new(Origin::default(), "/".into(), Redaction::On);
+    for bytes in events.chain([noise.into()]) {
+        Event::decode(&bytes, None).inspect(|event| assembler.add(event));
+    }
+    assembler.expire(u64::MAX);
+    for record in &assembler.records {
+        for format in [Format::Text, Format::Json, Format::Audit] {
+            let mut line = vec![];
+            format.write(&mut line, record).unwrap();
+            // Nothing that a caller sends may start a line of its own.
+            assert!(!line.trim_ascii_end().contains(&b'\n'));
+            if format == Format::Json {
+                assert_eq!(&serde_json::from_slice::<Record>(&line).unwrap(), record);
+            }
+        }
+    }
+});

@@ -1,0 +1,184 @@
+//! The agent under long, mixed load, with every record checked against the server's audit log.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{BufRead, BufReader},
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use lab::{
+    audit::{facts_of_event, facts_of_record, text},
+    capture::{self, Capture, whodid},
+    cluster::Cluster,
+    packages::LATEST,
+    process::output,
+    workload::{self, Caller},
+};
+use serde_json::Value;
+
+/// In each cycle, each caller sends this many rounds of the mixed workload, and this many reads.
+const ROUNDS: usize = 6;
+const READS: usize = 600;
+/// How long one side may be ahead of the other.
+const LAG: Duration = Duration::from_secs(90);
+const REPORT: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// It goes on until it has run this long and sent `--requests`
+    #[arg(long, default_value_t = 20)]
+    minutes: u64,
+    #[arg(long, default_value_t = 1_000_000)]
+    requests: usize,
+    /// It fails if it has not got there by then
+    #[arg(long, default_value_t = 60)]
+    most_minutes: u64,
+}
+
+/// A file of JSON lines that is still being written.
+struct Tail(BufReader<File>, String);
+
+impl Tail {
+    fn open(path: &Path) -> Result<Self> {
+        Ok(Self(BufReader::with_capacity(1 << 20, File::open(path)?), String::new()))
+    }
+
+    fn next(&mut self) -> Result<Option<Value>> {
+        self.0.read_line(&mut self.1)?;
+        Ok(self.1.ends_with('\n').then(|| serde_json::from_str(&std::mem::take(&mut self.1))).transpose()?)
+    }
+}
+
+/// Joins audit events with records by Audit-ID, and forgets each pair once it is compared.
+#[derive(Default)]
+struct Comparison {
+    events: HashMap<String, (Instant, Value)>,
+    records: HashMap<String, (Instant, Value)>,
+    agreed: usize,
+    /// Audited and never recorded.
+    lost: usize,
+    /// Recorded twice, or never audited.
+    surplus: usize,
+    wrong_callers: usize,
+    other_differences: usize,
+    gaps: usize,
+}
+
+/// The workload's callers have this user agent. The server's own requests began before the agent did.
+fn is_ours(facts: &Value) -> bool {
+    text(&facts["userAgent"]).starts_with("caller/")
+}
+
+impl Comparison {
+    fn catch_up(&mut self, log: &mut Tail, records: &mut Tail, lag: Duration) -> Result<()> {
+        while let Some(event) = log.next()? {
+            // A watch that began has a second event at its end.
+            let is_repeat = event["verb"] == "watch"
+                && event["stage"] == "ResponseComplete"
+                && event["responseStatus"]["code"] == 200;
+            if is_ours(&event) && !is_repeat {
+                self.events.entry(text(&event["auditID"]).into()).or_insert((Instant::now(), facts_of_event(&event)));
+            }
+        }
+        while let Some(record) = records.next()? {
+            self.gaps += usize::from(record["kind"] == "gap");
+            if is_ours(&record["client"]) {
+                let earlier =
+                    self.records.insert(text(&record["auditId"]).into(), (Instant::now(), facts_of_record(&record)));
+                self.surplus += usize::from(earlier.is_some());
+            }
+        }
+        for (id, (_, ours)) in self.records.extract_if(|id, _| self.events.contains_key(id)).collect::<Vec<_>>() {
+            let theirs = self.events.remove(&id).map(|(_, facts)| facts).unwrap_or_default();
+            if ours == theirs {
+                self.agreed += 1;
+                continue;
+            }
+            eprintln!("recorded {ours}\n audited {theirs}");
+            let is_same_caller = ["user", "impersonated"].iter().all(|key| ours[key] == theirs[key]);
+            *if is_same_caller { &mut self.other_differences } else { &mut self.wrong_callers } += 1;
+        }
+        let overdue = |side: &mut HashMap<String, (Instant, Value)>, label: &str| {
+            let overdue = side.extract_if(|_, (since, _)| since.elapsed() >= lag);
+            overdue.inspect(|(_, (_, facts))| eprintln!("only {label}: {facts}")).count()
+        };
+        self.lost += overdue(&mut self.events, "audited");
+        self.surplus += overdue(&mut self.records, "recorded");
+        Ok(())
+    }
+}
+
+fn reads(callers: &[Caller]) -> Result<usize> {
+    let read = |caller: &Caller| (0..READS).try_for_each(|_| caller.client.get("/api/v1/namespaces/default").map(drop));
+    thread::scope(|scope| {
+        let threads: Vec<_> = callers.iter().map(|caller| scope.spawn(|| read(caller))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a caller panicked"))
+    })?;
+    Ok(callers.len() * READS)
+}
+
+impl Args {
+    pub fn run(&self) -> Result<()> {
+        if cfg!(debug_assertions) {
+            return crate::rerun_optimised();
+        }
+        ensure!(lab::can_trace(), "this loads probes, so it must run as root");
+        capture::use_optimised()?;
+        let (cluster, log) = Cluster::audited(LATEST, &[])?;
+        let callers = workload::callers(&cluster, &cluster.server.endpoint)?;
+        // The store is small, so that pruning is part of the run.
+        let mut agent = Capture::agent(&cluster.base, &cluster.server, "--record all --max-store-size 64MiB")?;
+        let (mut log, mut records) = (Tail::open(&log)?, Tail::open(&agent.stdout)?);
+        let (start, mut comparison, mut sent, mut next_report) =
+            (Instant::now(), Comparison::default(), 0, Duration::ZERO);
+
+        println!("minute   requests     agreed  lost  wrong caller  agent MiB  of it heap  store MiB");
+        for cycle in 0.. {
+            sent += workload::send(&callers, cycle, ROUNDS)?.len() + reads(&callers)?;
+            comparison.catch_up(&mut log, &mut records, LAG)?;
+            let elapsed = start.elapsed();
+            let is_done = elapsed >= Duration::from_mins(self.minutes) && sent >= self.requests;
+            if elapsed >= next_report || is_done {
+                next_report += REPORT;
+                let (Comparison { agreed, lost, wrong_callers, .. }, minute) =
+                    (&comparison, elapsed.as_secs_f64() / 60.0);
+                let (memory, heap) = (agent.process.memory("VmRSS")?, agent.process.memory("RssAnon")?);
+                let store = agent.store_bytes()? >> 20;
+                println!(
+                    "{minute:>6.1}{sent:>11}{agreed:>11}{lost:>6}{wrong_callers:>14}{memory:>11.1}{heap:>12.1}{store:>11}"
+                );
+            }
+            if is_done {
+                break;
+            }
+            ensure!(
+                elapsed < Duration::from_mins(self.most_minutes),
+                "only {sent} requests were sent in the time allowed"
+            );
+        }
+
+        // The server writes an event after it has answered.
+        thread::sleep(Duration::from_secs(3));
+        agent.terminate()?;
+        comparison.catch_up(&mut log, &mut records, Duration::ZERO)?;
+        let Comparison { agreed, lost, surplus, wrong_callers, other_differences, gaps, .. } = comparison;
+        println!(
+            "{sent} requests by {} callers: {agreed} agreed, {lost} lost, {surplus} surplus, \
+             {wrong_callers} wrong callers, {other_differences} other differences, {gaps} gaps",
+            callers.len()
+        );
+        let top: Value = serde_json::from_str(&output(whodid("top -o json --data-dir")?.arg(&agent.data_dir))?)?;
+        let mut stored_gaps = top["coverage"]["gaps"].as_array().into_iter().flatten();
+        ensure!(
+            stored_gaps.all(|gap| gap["reason"] == "whodid was not recording"),
+            "the store has gaps: {}",
+            top["coverage"]
+        );
+        ensure!(agreed == sent && lost + surplus + gaps == 0, "the records do not agree with the audit log");
+        Ok(())
+    }
+}
