@@ -25,7 +25,12 @@ fn helm(node: &Node, arguments: &str) -> Result<String> {
 }
 
 fn ask_as(node: &Node, kubeconfig: &Path, arguments: &str) -> Result<String> {
-    output(&mut plugin(node.base, kubeconfig, arguments)?)
+    let ask = || output(&mut plugin(node.base, kubeconfig, arguments)?);
+    // An emulated node can be slower than the plugin is patient.
+    let is_answer = |outcome: &Result<String>| {
+        !outcome.as_ref().map_or_else(ToString::to_string, Clone::clone).contains("no answer came in")
+    };
+    std::iter::repeat_with(ask).take(5).find(is_answer).context("the node is too slow to answer")?
 }
 
 pub fn ask(node: &Node, arguments: &str) -> Result<String> {

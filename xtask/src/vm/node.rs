@@ -24,8 +24,9 @@ use super::guest::{Guest, KUBERNETES};
 
 /// For anything that the guest has to do.
 const PATIENCE: Duration = Duration::from_secs(420);
+/// The garbage collector would watch every type, which is much for an emulated server.
 const CONTROLLERS: &str =
-    "daemonset,deployment,replicaset,garbagecollector,namespace,serviceaccount,root-ca-cert-publisher";
+    "daemonset,deployment,replicaset,namespace,serviceaccount,root-ca-cert-publisher";
 
 pub struct Node<'a> {
     pub base: &'a Base,
@@ -140,7 +141,7 @@ impl<'a> Node<'a> {
 
     /// What helps to understand a failure.
     pub fn report(&mut self) -> String {
-        let logs = self.shell("ps; tail -n 25 /var/log/*.log /var/log/pods/*/*/*.log | cut -c -400; true");
+        let logs = self.shell("tail -n 15 /var/log/*.log /var/log/pods/*/*/*.log | cut -c -400; true");
         let console = String::from_utf8_lossy(&fs::read(&self.console).unwrap_or_default()).into_owned();
         let events = self.kubectl("get events -A --request-timeout 20s").unwrap_or_default();
         format!("{}\n{events}\n{console}", logs.unwrap_or_default())

@@ -128,5 +128,5 @@ pub fn example_proxy(node: &mut Node) -> Result<()> {
         let question = format!("-n whodid-proxy exec {pod} -- whodid secret/of-{name}");
         node.wait("the proxy's record", |node| Ok(node.kubectl(&question)?.contains(&format!("Created by {name}"))))?;
     }
-    node.kubectl("-n whodid-proxy delete deployment whodid-proxy --wait=false").map(drop)
+    node.kubectl("-n whodid-proxy scale deployment whodid-proxy --replicas 0").map(drop)
 }
