@@ -35,7 +35,7 @@ pub enum Order {
 
 impl Order {
     /// The records looked at for one page by arrival.
-    pub const ARRIVALS: u32 = 1024;
+    pub const ARRIVALS: u32 = 256;
 }
 
 /// Every call does a bounded amount of work.

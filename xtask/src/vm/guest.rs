@@ -69,7 +69,9 @@ impl Guest {
     pub fn build(base: &Base, folder: &Path, kernel: Kernel, image: &Path) -> Result<Self> {
         let (root, runtime) = (folder.join("root"), debian::runtime()?);
         let kubelet = packages::package("kubernetes-node", KUBERNETES)?.join("bin/kubelet");
-        for program in PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::etcd()?, &packages::kubectl()?]) {
+        for program in
+            PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::etcd()?, &packages::kubectl()?])
+        {
             copy(program, &root.join("bin"))?;
         }
         for (library, place) in LIBRARIES {

@@ -53,8 +53,9 @@ fn is_probed(node: &mut Node) -> Result<bool> {
 pub fn chart(node: &mut Node) -> Result<()> {
     let error = ask(node, "log").err().context("there was an answer without agents")?;
     says(&error.to_string(), &["there are no agents in this cluster", "helm install"])?;
-    let readers = "--set readers[0].kind=Group,readers[0].name=sre";
-    helm(node, &format!("install whodid {} {readers}", helm::chart().display()))?;
+    // `kubectl logs` is a read.
+    let values = "--set record=all,readers[0].kind=Group,readers[0].name=sre";
+    helm(node, &format!("install whodid {} {values}", helm::chart().display()))?;
     node.kubectl("label namespace default pod-security.kubernetes.io/enforce=privileged")?;
     node.kubectl(&format!("create -f {}", workspace().join("xtask/src/vm/fleet.yaml").display()))?;
     node.ready_pod("whodid")?;
@@ -69,7 +70,6 @@ pub fn the_secret_that_comes_back(node: &mut Node) -> Result<()> {
     node.wait("the Secret to come back", exists)?;
     node.wait("its record", |node| Ok(ask(node, "secret/app-secret")?.contains("Recreated")))?;
     let answer = ask(node, "secret/app-secret")?;
-    println!("\n$ kubectl whodid secret/app-secret\n{answer}");
     says(&answer, &[CULPRIT, "after kubernetes-admin deleted it", "10.42.0.", "Coverage: cp-1 since", "no gaps"])
 }
 
@@ -88,6 +88,8 @@ pub fn readers(node: &mut Node) -> Result<()> {
 }
 
 pub fn server_restart(node: &mut Node) -> Result<()> {
+    // Its kubectl would start again and again while the server is away.
+    node.kubectl("delete pod fleet-7d9c --grace-period=1")?;
     let (agent, server) = (node.ready_pod("whodid")?, node.shell("pidof kube-apiserver")?);
     node.shell(&format!("kill -9 {}", server.trim()))?;
     node.wait("a new API server", |node| Ok(node.shell("pidof kube-apiserver")? != server))?;
@@ -111,7 +113,7 @@ pub fn agent_restart(node: &mut Node) -> Result<()> {
     set_privileged(node, false)?;
     let mut status = Value::Null;
     node.wait("an agent that fails", |node| {
-        status = node.pods("whodid")?.pop().context("no pod")?["status"]["containerStatuses"][0].take();
+        status = node.pods("whodid")?.last().context("no pod")?["status"]["containerStatuses"][0].clone();
         Ok(status.to_string().contains("missing CAP_SYS_ADMIN"))
     })?;
     ensure!(status["ready"] == false, "{status}");

@@ -25,8 +25,7 @@ use super::guest::{Guest, KUBERNETES};
 /// For anything that the guest has to do.
 const PATIENCE: Duration = Duration::from_secs(420);
 /// The garbage collector would watch every type, which is much for an emulated server.
-const CONTROLLERS: &str =
-    "daemonset,deployment,replicaset,namespace,serviceaccount,root-ca-cert-publisher";
+const CONTROLLERS: &str = "daemonset,deployment,replicaset,namespace,serviceaccount,root-ca-cert-publisher";
 
 pub struct Node<'a> {
     pub base: &'a Base,
@@ -49,7 +48,10 @@ impl<'a> Node<'a> {
             .args(["-nic", &format!("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:6443")])
             .args(["-serial", &format!("file:{}", console.display())])
             .args(["-serial", &format!("unix:{},server=on,wait=off", shell.display())])
-            .args(["-append", "console=ttyS0 quiet mitigations=off init_on_alloc=0 softlockup_panic=1 oops=panic panic=-1"]);
+            .args([
+                "-append",
+                "console=ttyS0 quiet mitigations=off init_on_alloc=0 softlockup_panic=1 oops=panic panic=-1",
+            ]);
         qemu.arg("-kernel").arg(&guest.kernel).arg("-initrd").arg(&guest.initramfs).stdout(Stdio::null());
         let mut qemu = Process::spawn(&mut qemu, &folder.join("qemu.log")).context("install qemu-system-x86")?;
         let shell = lab::wait_for("qemu", || qemu.check_alive().map(|()| UnixStream::connect(&shell).ok()))?;
@@ -75,7 +77,9 @@ impl<'a> Node<'a> {
         // A pod that comes before these is retried only after a long pause.
         self.wait("the controllers", |node| {
             let needed = ["configmaps/kube-root-ca.crt", "serviceaccounts/default"];
-            Ok(needed.iter().all(|path| node.admin.get(&format!("/api/v1/namespaces/default/{path}")).is_ok_and(|reply| reply.status == 200)))
+            Ok(needed.iter().all(|path| {
+                node.admin.get(&format!("/api/v1/namespaces/default/{path}")).is_ok_and(|reply| reply.status == 200)
+            }))
         })
     }
 

@@ -12,6 +12,7 @@ use super::{
     listen::Peer,
     observe::{Exchange, Observed},
     refusal::Refusal,
+    splice::splice,
     upstream::{Replay, Sharing, Stream},
 };
 
@@ -33,7 +34,7 @@ pub async fn handle(
         let Some(caller) = upgrade else {
             return Ok(exchange.refuse(&Refusal::broken("the API server switched protocols unasked")));
         };
-        tokio::spawn(splice(caller, hyper::upgrade::on(&mut response), peer));
+        tokio::spawn(join(caller, hyper::upgrade::on(&mut response), peer));
     } else {
         for name in [
             header::CONNECTION,
@@ -103,15 +104,8 @@ fn add_forwarded_for(request: &mut Request<Replay>, peer: &Peer) {
 }
 
 /// `_peer` keeps the connection counted against the limit.
-async fn splice(caller: OnUpgrade, server: OnUpgrade, _peer: Arc<Peer>) {
+async fn join(caller: OnUpgrade, server: OnUpgrade, _peer: Arc<Peer>) {
     if let Ok((caller, server)) = tokio::try_join!(caller, server) {
-        // Either side may hang up at any time, and that is the normal end.
-        _ = tokio::io::copy_bidirectional_with_sizes(
-            &mut TokioIo::new(caller),
-            &mut TokioIo::new(server),
-            32 << 10,
-            32 << 10,
-        )
-        .await;
+        splice(TokioIo::new(caller), TokioIo::new(server)).await;
     }
 }

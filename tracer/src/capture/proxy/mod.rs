@@ -9,6 +9,7 @@ mod observe;
 mod refresh;
 mod refusal;
 mod serving;
+mod splice;
 mod upstream;
 
 use std::{
