@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lab::{capture::json_lines, ledger::Ledger};
 
 use super::{install::ask, node::Node};
@@ -16,8 +16,8 @@ pub fn steps(node: &mut Node) -> Result<()> {
     }
     load.pass(10)?;
     drop(load);
-    ensure!(ledger.failed() == 0, "requests failed");
-    // With no gaps given, every write has to be recorded.
+    // Some may have failed, since gRPC's keepalive to etcd goes by the wall clock. With no gaps
+    // given, every one that was stored has to be recorded.
     node.wait("every write", |node| {
         ledger.check(&node.admin, &json_lines(&ask(node, "log --resource configmaps -o json")?)?).map(|_| true)
     })

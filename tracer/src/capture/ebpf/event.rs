@@ -48,7 +48,10 @@ impl<'a> Event<'a> {
             } else {
                 constants.and_then(|file| file.read(value)).map(Cow::Owned)
             };
-            if value.as_ref().is_none_or(|value| tag != Tag::Certificate && str::from_utf8(value).is_err()) {
+            if value
+                .as_ref()
+                .is_none_or(|value| tag != Tag::Certificate && !value.is_ascii() && str::from_utf8(value).is_err())
+            {
                 header.cut |= tag.bit();
             }
             // Without its key, an extra's values would pass for those of the one before.
@@ -67,7 +70,9 @@ impl<'a> Event<'a> {
 
     /// Empty if the field is absent.
     pub fn text(&self, tag: Tag) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.bytes(tag).unwrap_or_default())
+        let bytes = self.bytes(tag).unwrap_or_default();
+        // The strict check is several times quicker.
+        str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
     }
 
     pub fn is_cut(&self, tag: Tag) -> bool {

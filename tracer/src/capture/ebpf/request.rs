@@ -17,10 +17,16 @@ use crate::{
 /// Parsing a certificate costs more than the rest of a record. This many are kept, which is
 /// more than the largest clusters have nodes.
 const CACHED_CERTIFICATES: usize = 8192;
+/// Records share their identities, which saves most of their allocations. This bounds the cache's keys.
+const IDENTITY_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Filler {
     redaction: Redaction,
+    /// By every byte of their fields.
+    users: HashMap<Box<[u8]>, Arc<User>>,
+    user_bytes: usize,
+    key: Vec<u8>,
     /// By SHA-256.
     certificates: HashMap<Box<[u8]>, Arc<Certificate>>,
 }
@@ -29,10 +35,7 @@ pub struct Filler {
 const AUTHENTICATED: [Tag; 5] = [Tag::UserName, Tag::UserUid, Tag::UserGroup, Tag::UserExtraKey, Tag::UserExtraValue];
 const IMPERSONATED: [Tag; 5] = [Tag::AsName, Tag::AsUid, Tag::AsGroup, Tag::AsExtraKey, Tag::AsExtraValue];
 
-fn user(event: &Event, [name, uid, group, extra_key, extra_value]: [Tag; 5]) -> Option<Arc<User>> {
-    if event.is_cut(name) && event.bytes(name).is_none() {
-        return None;
-    }
+fn read_user(event: &Event, [name, uid, group, extra_key, extra_value]: [Tag; 5]) -> User {
     let mut user = User { name: event.text(name).into(), uid: event.text(uid).into(), ..User::default() };
     let mut key = String::new();
     for (tag, value) in &event.fields {
@@ -46,7 +49,7 @@ fn user(event: &Event, [name, uid, group, extra_key, extra_value]: [Tag; 5]) -> 
             user.extra.entry(key.clone()).or_default().push(text());
         }
     }
-    Some(Arc::new(user))
+    user
 }
 
 impl Filler {
@@ -54,7 +57,7 @@ impl Filler {
         Self { redaction, ..Self::default() }
     }
 
-    pub fn caller(&self, request: &mut Request, event: &Event) {
+    pub fn caller(&mut self, request: &mut Request, event: &Event) {
         request.verb = event.text(Tag::Verb).into();
         if event.bytes(Tag::Resource).is_some() {
             request.object = Some(ObjectRef {
@@ -71,8 +74,28 @@ impl Filler {
         if request.status.is_none() {
             request.path = self.redaction.apply(&uri::encode_path(&event.text(Tag::Path)), "").0;
         }
-        request.user = (event.header.depth > 1).then(|| user(event, AUTHENTICATED)).flatten();
-        request.impersonated = (event.header.depth > 2).then(|| user(event, IMPERSONATED)).flatten();
+        request.user = (event.header.depth > 1).then(|| self.user(event, AUTHENTICATED)).flatten();
+        request.impersonated = (event.header.depth > 2).then(|| self.user(event, IMPERSONATED)).flatten();
+    }
+
+    fn user(&mut self, event: &Event, tags: [Tag; 5]) -> Option<Arc<User>> {
+        if event.is_cut(tags[0]) && event.bytes(tags[0]).is_none() {
+            return None;
+        }
+        self.key.clear();
+        for (tag, value) in event.fields.iter().filter(|(tag, _)| tags.contains(tag)) {
+            // With its length, no value can pose as several.
+            self.key.extend([*tag as u16, value.len() as u16].map(u16::to_le_bytes).as_flattened());
+            self.key.extend_from_slice(value);
+        }
+        if let Some(known) = self.users.get(&*self.key) {
+            return Some(known.clone());
+        }
+        self.user_bytes += self.key.len() + 128;
+        if self.user_bytes > IDENTITY_BYTES {
+            (self.users, self.user_bytes) = Default::default();
+        }
+        Some(self.users.entry(self.key[..].into()).or_insert(Arc::new(read_user(event, tags))).clone())
     }
 
     pub fn object(request: &mut Request, event: &Event) {

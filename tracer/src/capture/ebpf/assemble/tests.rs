@@ -112,3 +112,18 @@ fn a_loss_during_a_request_is_no_proof_of_nothing() {
     assert_eq!(script.next_request().caller("a").respond(200).after(0), ["a 200 [] [] "]);
     assert_eq!(script.next_request().caller("a").lose().respond(200).after(0), ["a 200 [?] [] "]);
 }
+
+#[test]
+fn identities_that_differ_only_in_where_a_field_ends_are_not_shared() {
+    let mut script = Script::new();
+    let identities: [&[_]; 3] = [
+        &[(Tag::UserName, "ops"), (Tag::UserGroup, "a"), (Tag::UserGroup, "b")],
+        &[(Tag::UserName, "ops"), (Tag::UserGroup, "ab")],
+        &[(Tag::UserName, "ops"), (Tag::UserUid, "ab")],
+    ];
+    for fields in identities.iter().cycle().take(4) {
+        script.next_request().send(Kind::Caller, 0, fields).respond(201);
+    }
+    let users = script.assembler.records.iter().map(|record| record.request().unwrap().user.clone().unwrap());
+    assert_eq!(users.map(|user| user.groups.join("+")).collect::<Vec<_>>(), ["a+b", "ab", "", "a+b"]);
+}
