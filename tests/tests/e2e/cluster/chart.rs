@@ -61,6 +61,7 @@ fn namespaces_and_bad_values() -> Result<()> {
     for version in [HELM_3, HELM_4] {
         for (value, cause) in [
             ("record=reads", "record"),
+            ("store.retention=null", "retention"),
             ("retention=3d", "retention"),
             ("store.maxSize=big", "maxSize"),
             ("store.hostPath=/", "hostPath"),
