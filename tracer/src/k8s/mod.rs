@@ -37,3 +37,8 @@ pub fn split_revision(name: &str) -> Option<(&str, u32)> {
 pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix("system:serviceaccount:")?.split_once(':')
 }
+
+/// Such as `deployments.apps`.
+pub fn qualified(group: &str, resource: &str) -> String {
+    if group.is_empty() { resource.to_owned() } else { format!("{resource}.{group}") }
+}

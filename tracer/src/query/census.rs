@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{cluster::ApiServer, record::Time, render::words};
+use crate::{cluster::ApiServer, record::Time};
 
 /// A server whose Lease was last renewed this long before the period was gone by then.
 const GONE: Duration = Duration::from_secs(300);
@@ -30,8 +30,8 @@ impl Census {
         let verb = if missing == 1 { "has" } else { "have" };
         let which = match unmatched.len() {
             0 => String::new(),
-            count if count == missing => format!(": {}", words::few(&unmatched)),
-            _ => format!(", among {}", words::few(&unmatched)),
+            count if count == missing => format!(": {}", unmatched.join(", ")),
+            _ => format!(", among {}", unmatched.join(", ")),
         };
         Some(format!("{missing} of {} API servers {verb} no agent{which}", hosts.len()))
     }

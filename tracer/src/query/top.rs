@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{archive::Archives, coverage::Coverage, filter::Filter};
 use crate::{
+    k8s,
     record::{ObjectKey, Op, Record, Time},
-    render::words,
 };
 
 pub const BUCKETS: usize = 20;
@@ -81,7 +81,7 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
     Some(match by {
         By::User => request?.user.as_ref()?.name.clone(),
         By::Verb => request?.verb.clone(),
-        By::Resource => words::resource(&object?.group, &object?.resource),
+        By::Resource => k8s::qualified(&object?.group, &object?.resource),
         By::Namespace => object?.namespace.clone(),
         By::Name => object?.name.clone(),
         By::NamePrefix if object?.name.is_empty() => request?.object.as_ref()?.generate_name.clone(),

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use crate::{
-    k8s::resources::{BUILT_IN, Resource},
-    render::words,
+use crate::k8s::{
+    self,
+    resources::{BUILT_IN, Resource},
 };
 
 /// `others` is called only for a type that is not built in. It lists the richer sources first.
@@ -23,12 +23,12 @@ pub fn resolve(text: &str, others: impl FnOnce() -> Vec<Resource>) -> Result<Res
         resources
             .iter()
             .take(8)
-            .map(|resource| words::resource(&resource.group, &resource.plural))
+            .map(|resource| k8s::qualified(&resource.group, &resource.plural))
             .collect::<Vec<_>>()
             .join(", ")
     };
     let mut found: Vec<_> = known.iter().filter(|resource| answers_to(resource, &lower)).collect();
-    if let Some(exact) = found.iter().find(|resource| words::resource(&resource.group, &resource.plural) == lower) {
+    if let Some(exact) = found.iter().find(|resource| k8s::qualified(&resource.group, &resource.plural) == lower) {
         found = vec![exact];
     }
     match found[..] {
@@ -103,7 +103,7 @@ mod tests {
             ]
         };
         resolve(text, others)
-            .map_or_else(|error| error.to_string(), |resource| words::resource(&resource.group, &resource.plural))
+            .map_or_else(|error| error.to_string(), |resource| k8s::qualified(&resource.group, &resource.plural))
     }
 
     #[test]

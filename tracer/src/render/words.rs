@@ -3,7 +3,7 @@
 use std::{borrow::Cow, time::Duration};
 
 use crate::{
-    k8s::split_service_account,
+    k8s::{self, split_service_account},
     record::{Client, ObjectKey, Record, Request, Time, User},
 };
 
@@ -109,14 +109,9 @@ pub fn client(client: &Client) -> &str {
     }
 }
 
-/// Such as `deployments.apps`.
-pub fn resource(group: &str, resource: &str) -> String {
-    if group.is_empty() { resource.to_owned() } else { format!("{resource}.{group}") }
-}
-
 /// Such as `secrets default/app-secret`.
 pub fn object(key: &ObjectKey) -> String {
-    let resource = resource(&key.group, &key.resource);
+    let resource = k8s::qualified(&key.group, &key.resource);
     match (key.namespace.as_str(), key.name.as_str()) {
         ("", "") => resource,
         (namespace, "") => format!("{resource} in {namespace}"),

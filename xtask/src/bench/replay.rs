@@ -53,7 +53,7 @@ fn events(number: u64, scale: Scale, certificates: &[Vec<u8>]) -> [Vec<u8>; EVEN
     ];
     let extras =
         ["credential-id", "pod-name", "pod-uid", "node-name"].map(|key| format!("authentication.kubernetes.io/{key}"));
-    let certificate = certificates.get(caller as usize / 2).filter(|_| caller % 2 == 0);
+    let certificate = certificates.get(caller as usize / 2).filter(|_| caller.is_multiple_of(2));
     for key in extras.iter().take(if certificate.is_some() { 1 } else { extras.len() }) {
         who.extend([(Tag::UserExtraKey, key.as_str()), (Tag::UserExtraValue, &uid)]);
     }

@@ -64,5 +64,8 @@ impl Args {
 
 /// `text` has each of `parts`.
 fn says(text: &str, parts: &[&str]) -> Result<()> {
-    parts.iter().try_for_each(|part| Ok(ensure!(text.contains(part), "there is no `{part}` in:\n{text}")))
+    for part in parts {
+        ensure!(text.contains(part), "there is no `{part}` in:\n{text}");
+    }
+    Ok(())
 }
