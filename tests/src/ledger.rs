@@ -104,7 +104,7 @@ impl Ledger {
             let effects = ["effects", "possibleEffects"].into_iter().flat_map(|key| record[key].as_array()).flatten();
             for (is_effect, object) in effects.map(|effect| (true, effect)).chain([(false, &record["object"])]) {
                 let name = text(&object["name"]);
-                let Some((caller, _)) = name.split_once('.').filter(|_| object["resource"] == "configmaps") else {
+                let Some((caller, _)) = name.split_once('.').filter(|(_, n)| n.parse::<usize>().is_ok()) else {
                     continue;
                 };
                 let (user, acts_as) = (record["user"]["name"].as_str(), record["impersonated"]["name"].as_str());
