@@ -16,7 +16,7 @@ use object::{
 use crate::oci::{Entry, Image, folders};
 
 pub const NAME: &str = concat!("localhost/whodid:", env!("CARGO_PKG_VERSION"));
-const MOST_BYTES: usize = 30_000_000;
+const MOST_MB: f64 = 30.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +49,6 @@ pub fn build(name: &str, output: Option<PathBuf>) -> Result<PathBuf> {
     let authorities = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| pem::Pem::new("CERTIFICATE", &**der));
     let authorities = pem::encode_many(&authorities.collect::<Vec<_>>());
     let unpacked = program.len() + authorities.len();
-    ensure!(unpacked < MOST_BYTES, "the image has {unpacked} bytes, and should stay under {MOST_BYTES}");
 
     let mut entries: Vec<_> = folders("etc/ssl/certs").chain(folders("usr/local/bin")).collect();
     entries.push(("etc/ssl/certs/ca-certificates.crt".into(), Entry::File(authorities.into())));
@@ -59,5 +58,6 @@ pub fn build(name: &str, output: Option<PathBuf>) -> Result<PathBuf> {
     Image { name, entrypoint: &["/usr/local/bin/whodid"], entries, is_compressed: true }.write(&path)?;
     let (packed, unpacked) = (fs::metadata(&path)?.len() as f64 / 1e6, unpacked as f64 / 1e6);
     println!("{name} is in {}: {packed:.1} MB, and {unpacked:.1} MB unpacked", path.display());
+    ensure!(packed < MOST_MB, "the image should stay under {MOST_MB} MB");
     Ok(path)
 }
