@@ -99,7 +99,7 @@ fn attached_and_detached_10_times() -> Result<()> {
 }
 
 #[test]
-#[ignore = "takes about ten minutes"]
+#[ignore = "too long for every run"]
 fn attached_and_detached_500_times() -> Result<()> {
     attached_and_detached(500)
 }
