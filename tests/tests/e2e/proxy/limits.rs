@@ -11,6 +11,7 @@ use lab::{
     client::{Credential, Http},
     cluster::Cluster,
     objects::*,
+    process::Signal,
     proxy::Proxy,
     raw::Connection,
     wait_until,
@@ -22,7 +23,7 @@ fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
 
 #[test]
 fn each_limit_holds_while_others_are_served() -> Result<()> {
-    let cluster = Cluster::start()?;
+    let mut cluster = Cluster::start()?;
     let mut proxy = Proxy::start(&cluster, "--max-connections 8")?;
     let (endpoint, admin) = (&proxy.endpoint, &cluster.base.admin);
     let steady = endpoint.client(admin)?;
@@ -46,13 +47,16 @@ fn each_limit_holds_while_others_are_served() -> Result<()> {
     assert_eq!(Connection::open(endpoint, admin)?.send("GET /version", many, "")?.status(), 200);
 
     // Each stream is reset a little after it opens, when the proxy has begun to work on it.
+    // The server is frozen, so that it answers none first. The proxy refuses the bystander by itself.
+    let bystander = endpoint.client(&Credential::cert(cluster.base.ca.expired_client("former", &[])?))?;
+    cluster.server.process.signal(Signal::STOP)?;
     let mut flood = Connection::with_protocol(endpoint, &Credential::default(), "h2")?;
     flood.stream.write_all(&[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), frame(4, 0, 0, &[])].concat())?;
     let get_root = [0x82, 0x87, 0x84, 0x01, 0x01, b'x'];
     let ended = (0..2000u32).find(|batch| {
         let streams = || (0..50).map(|n| (batch * 50 + n) * 2 + 1);
         let opened = flood.stream.write_all(&streams().flat_map(|id| frame(1, 5, id, &get_root)).collect::<Vec<_>>());
-        steady.get("/version").unwrap().ok().unwrap();
+        assert_eq!(bystander.get("/version").unwrap().status, 401);
         opened
             .and_then(|()| {
                 flood
@@ -61,7 +65,10 @@ fn each_limit_holds_while_others_are_served() -> Result<()> {
             })
             .is_err()
     });
+    cluster.server.process.signal(Signal::CONT)?;
     assert!(ended.is_some(), "the flood was never stopped");
+    drop(bystander);
+    steady.get("/version")?.ok()?;
 
     // Connections that are in use keep their seats.
     let mut busy = vec![];
