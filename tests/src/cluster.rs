@@ -28,7 +28,7 @@ pub const MANY_GROUPS_TOKEN: &str = "static-token-77d1be";
 /// What API servers share: etcd, the certificates and a folder.
 pub struct Base {
     pub etcd: Process,
-    etcd_port: u16,
+    pub etcd_port: u16,
     pub ca: Authority,
     pub front_proxy_ca: Authority,
     pub admin: Credential,

@@ -56,6 +56,7 @@ const LIBRARIES: [(&str, &str); 6] = [
 pub struct Guest {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    pub busybox: PathBuf,
 }
 
 fn copy(file: &Path, folder: &Path) -> Result<()> {
@@ -69,9 +70,7 @@ impl Guest {
     pub fn build(base: &Base, folder: &Path, kernel: Kernel, image: &Path) -> Result<Self> {
         let (root, runtime) = (folder.join("root"), debian::runtime()?);
         let kubelet = packages::package("kubernetes-node", KUBERNETES)?.join("bin/kubelet");
-        for program in
-            PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::etcd()?, &packages::kubectl()?])
-        {
+        for program in PROGRAMS.map(|path| runtime.join(path)).iter().chain([&kubelet, &packages::kubectl()?]) {
             copy(program, &root.join("bin"))?;
         }
         for (library, place) in LIBRARIES {
@@ -86,10 +85,10 @@ impl Guest {
 
         let (initramfs, pack) = (folder.join("initramfs"), r#""$0" find . | "$0" cpio -o -H newc -R 0:0"#);
         output(
-            Command::new("sh").args(["-c", pack]).arg(busybox).current_dir(&root).stdout(File::create(&initramfs)?),
+            Command::new("sh").args(["-c", pack]).arg(&busybox).current_dir(&root).stdout(File::create(&initramfs)?),
         )?;
         fs::remove_dir_all(root)?;
-        Ok(Self { kernel, initramfs })
+        Ok(Self { kernel, initramfs, busybox })
     }
 }
 

@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# The guest's first process: a node with etcd, containerd and a kubelet.
+# The guest's first process: a node with containerd and a kubelet.
 set -e
 # Collecting garbage is much of what an emulated Go program costs.
 export PATH=/bin GOGC=400
@@ -38,7 +38,6 @@ service() {
     "$@" >"/var/log/$1.log" 2>&1 || tail -n 30 "/var/log/$1.log"
     poweroff -f
 }
-service etcd --data-dir /var/lib/etcd --heartbeat-interval 1000 --election-timeout 5000 &
 service containerd --config /etc/node/containerd.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 1; done
 for image in /images/*; do ctr -n k8s.io images import "$image"; done

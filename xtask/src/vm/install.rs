@@ -37,17 +37,11 @@ pub fn ask(node: &Node, arguments: &str) -> Result<String> {
     ask_as(node, &node.kubeconfig, arguments)
 }
 
-/// Whether the API server's code in memory differs from its file, as it does under a uprobe.
+/// Whether the API server has private copies of its code's pages, as it has under a uprobe.
 fn is_probed(node: &mut Node) -> Result<bool> {
-    let sums = node.shell(
-        "p=/proc/$(pidof kube-apiserver); set -- $(grep -m1 'r-xp.*kube-apiserver' $p/maps | tr - ' '); \
-         pages() { dd if=$1 bs=4096 skip=$(($2 / 4096)) count=$(($3 / 4096)) 2>/dev/null | md5sum; }; \
-         pages $p/mem 0x$1 $((0x$2 - 0x$1)); pages $p/exe 0x$5 $((0x$2 - 0x$1))",
-    )?;
-    let [memory, file] = sums.lines().collect::<Vec<_>>()[..] else { anyhow::bail!("unexpected sums: {sums}") };
-    // That is the sum of nothing.
-    ensure!(!sums.contains("d41d8cd98f00b204"), "the code could not be read");
-    Ok(memory != file)
+    let mapping = node.shell("grep -m1 -A20 'r-xp.*kube-apiserver' /proc/$(pidof kube-apiserver)/smaps")?;
+    let copied = mapping.lines().find_map(|line| line.strip_prefix("Anonymous:")).context(mapping.clone())?;
+    Ok(copied.trim() != "0 kB")
 }
 
 pub fn chart(node: &mut Node) -> Result<()> {
@@ -90,13 +84,10 @@ pub fn readers(node: &mut Node) -> Result<()> {
 pub fn server_restart(node: &mut Node) -> Result<()> {
     // Its kubectl would start again and again while the server is away.
     node.kubectl("delete pod fleet-7d9c --grace-period=1")?;
-    let (agent, server) = (node.ready_pod("whodid")?, node.shell("pidof kube-apiserver")?);
-    node.shell(&format!("kill -9 {}", server.trim()))?;
-    node.wait("a new API server", |node| Ok(node.shell("pidof kube-apiserver")? != server))?;
-    node.wait_for_server()?;
-    node.wait("the agent to follow", |node| {
-        Ok(node.kubectl(&format!("-n whodid logs {agent}"))?.matches("ready: tracing").count() == 2)
-    })?;
+    let agent = node.ready_pod("whodid")?;
+    node.restart_server()?;
+    let followed = format!("ready: tracing the API server in process {}\n", node.server()?);
+    node.wait("the agent to follow", |node| Ok(node.kubectl(&format!("-n whodid logs {agent}"))?.contains(&followed)))?;
     node.admin.post(SECRETS, &secret("after-restart"))?.ok()?;
     node.wait("its record", |node| Ok(ask(node, "secret/after-restart")?.contains("Created by kubernetes-admin")))?;
     says(&ask(node, "secret/after-restart")?, &["a gap on cp-1", "the API server was down or starting"])?;

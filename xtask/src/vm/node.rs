@@ -1,5 +1,5 @@
 //! A control-plane node in qemu. The guest can reach nothing outside, and its API server is on a
-//! loopback port here. Clients and controllers run on this side, where they are not emulated.
+//! loopback port here. etcd, clients and controllers run on this side, where they are not emulated.
 
 use std::{
     fs,
@@ -16,7 +16,7 @@ use lab::{
     client::{Client, Credential, Endpoint},
     cluster::Base,
     packages,
-    process::{Process, free_port},
+    process::{Process, Signal, free_port},
 };
 use serde_json::{Value, json};
 
@@ -41,11 +41,21 @@ pub struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn boot(base: &'a Base, folder: &Path, guest: &Guest) -> Result<Self> {
         let (port, console, shell) = (free_port()?, folder.join("console.log"), folder.join("shell"));
+        // A server on this side makes the default roles in a moment. It must leave no Lease of its own.
+        base.server(KUBERNETES, &["--feature-gates=APIServerIdentity=false"])?;
+        let network = format!(
+            "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:6443,\
+             guestfwd=tcp:10.0.2.100:2379-cmd:'{}' nc 127.0.0.1 {}",
+            guest.busybox.display(),
+            base.etcd_port
+        );
         let mut qemu = Command::new("qemu-system-x86_64");
         // With two emulated CPUs, guests have locked up for no cause that was found.
         // The CPU is an old one, since vector instructions are emulated more slowly than plain code.
         qemu.args("-accel tcg -cpu Nehalem,+rdrand -smp 1 -m 6G -nodefaults -display none -no-reboot".split(' '))
-            .args(["-nic", &format!("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:6443")])
+            // The guest's clock goes by the instructions that it has run, so a slow or busy host brings
+            // it no nearer to a timeout, and no more periodic work. It falls behind the host's.
+            .args(["-icount", "shift=1", "-nic", &network])
             .args(["-serial", &format!("file:{}", console.display())])
             .args(["-serial", &format!("unix:{},server=on,wait=off", shell.display())])
             .args([
@@ -83,13 +93,35 @@ impl<'a> Node<'a> {
         })
     }
 
-    pub fn wait_for_server(&mut self) -> Result<()> {
-        // A connection that is made before the server listens may never be answered.
-        let is_ready = |node: &mut Self| {
+    /// The process of the API server.
+    pub fn server(&mut self) -> Result<String> {
+        Ok(self.shell("pidof kube-apiserver")?.trim().into())
+    }
+
+    /// Kills the API server, and waits until the kubelet has brought up another.
+    pub fn restart_server(&mut self) -> Result<()> {
+        self.controllers.iter_mut().try_for_each(|controller| controller.signal(Signal::STOP))?;
+        let old = self.server()?;
+        self.shell(&format!("kill -KILL {old}"))?;
+        self.wait("the API server to end", |node| Ok(node.server().ok().as_ref() != Some(&old)))?;
+        self.wait_for_server()?;
+        self.controllers.iter_mut().try_for_each(|controller| controller.signal(Signal::CONT))
+    }
+
+    /// Clients that keep retrying can starve an emulated server until its start-up hooks time out.
+    /// So the kubelet is paused for as long as a server is starting.
+    fn wait_for_server(&mut self) -> Result<()> {
+        let mut starting = None;
+        self.wait("the API server", |node| {
+            if starting.as_ref().is_none_or(|pid| node.shell(&format!("kill -0 {pid}")).is_err()) {
+                starting = node.server().ok();
+                node.shell(&format!("killall -{} kubelet", if starting.is_some() { "STOP" } else { "CONT" }))?;
+            }
+            // A connection that is made before the server listens may never be answered.
             let request = node.endpoint.client(&node.base.admin)?.request("GET", "/readyz");
-            Ok(request.timeout(Duration::from_secs(5)).send().is_ok_and(|response| response.status() == 200))
-        };
-        self.wait("the API server", is_ready)?;
+            Ok(request.timeout(Duration::from_secs(5)).send()?.status() == 200)
+        })?;
+        self.shell("killall -CONT kubelet")?;
         self.admin = self.endpoint.client(&self.base.admin)?;
         Ok(())
     }

@@ -15,5 +15,5 @@ localStorageCapacityIsolation: false
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 imageGCLowThresholdPercent: 99
-# An emulated CPU is some twenty times slower, which a quota made for a real one would starve.
+# A quota that was made for a real CPU would starve a pod on an emulated one.
 cpuCFSQuota: false

@@ -8,7 +8,8 @@ spec:
     - name: kube-apiserver
       image: localhost/kube-apiserver:lab
       args:
-        - --etcd-servers=http://127.0.0.1:2379
+        # qemu passes this address on to the lab's etcd.
+        - --etcd-servers=http://10.0.2.100:2379
         - --advertise-address=10.0.2.15
         - --service-cluster-ip-range=10.96.0.0/16
         - --authorization-mode=Node,RBAC
