@@ -36,9 +36,11 @@ pub struct Outlet {
     changed: Condvar,
 }
 
+type Records = Vec<Arc<Record>>;
+
 #[derive(Default)]
 struct Queue {
-    records: Vec<Arc<Record>>,
+    records: Records,
     watches: Vec<Watch>,
     is_watch_due: bool,
     last_taken: Option<Instant>,
@@ -46,6 +48,23 @@ struct Queue {
     overflow: Loss,
     closing: bool,
     closed: bool,
+}
+
+/// All that was queued.
+struct Backlog {
+    records: Records,
+    weight: usize,
+    /// The gap for what did not fit.
+    overflow: Option<Arc<Record>>,
+    watches: Vec<Watch>,
+    is_last: bool,
+}
+
+/// Empty while the sink works.
+#[derive(Default)]
+struct Failure {
+    cause: Option<String>,
+    missed: Loss,
 }
 
 /// Records that did not reach the sink.
@@ -138,69 +157,82 @@ impl Outlet {
         }
     }
 
-    fn run(&self, node: &Arc<str>, mut sink: Box<dyn Sink>) {
-        let (mut failed, mut failure) = (Loss::default(), None);
-        loop {
-            let mut queue = self.queue.lock();
-            if failure.is_none() {
-                self.changed
-                    .wait_while(&mut queue, |queue| queue.records.is_empty() && !queue.is_watch_due && !queue.closing);
-            }
-            // A write costs far more than a record, and most of all on a core that the server has just had.
-            let rest = queue.last_taken.map_or(Duration::ZERO, |taken| sink.interval().saturating_sub(taken.elapsed()));
-            let pause = if failure.is_some() { RETRY } else { rest.max(GATHER) };
-            self.changed.wait_while_for(
-                &mut queue,
-                |queue| !queue.closing && (failure.is_some() || queue.bytes < QUEUE_BYTES / 2),
-                pause,
-            );
-            let (records, mut watches) = (mem::take(&mut queue.records), mem::take(&mut queue.watches));
-            let mut overflow = queue.overflow.take(node, || format!("the {} output was too slow", self.name));
-            let (bytes, closing) = (mem::take(&mut queue.bytes), queue.closing);
-            (queue.is_watch_due, queue.last_taken) = (false, Some(Instant::now()));
-            drop(queue);
+    /// Waits until there is something to write and it is time to, and empties the queue.
+    fn take(&self, node: &Arc<str>, interval: Duration, is_failing: bool) -> Backlog {
+        let mut queue = self.queue.lock();
+        if !is_failing {
+            self.changed
+                .wait_while(&mut queue, |queue| queue.records.is_empty() && !queue.is_watch_due && !queue.closing);
+        }
+        // A write costs far more than a record, and most of all on a core that the server has just had.
+        let rest = queue.last_taken.map_or(Duration::ZERO, |taken| interval.saturating_sub(taken.elapsed()));
+        self.changed.wait_while_for(
+            &mut queue,
+            |queue| !queue.closing && (is_failing || queue.bytes < QUEUE_BYTES / 2),
+            if is_failing { RETRY } else { rest.max(GATHER) },
+        );
+        (queue.is_watch_due, queue.last_taken) = (false, Some(Instant::now()));
+        Backlog {
+            records: mem::take(&mut queue.records),
+            weight: mem::take(&mut queue.bytes),
+            overflow: queue.overflow.take(node, || format!("the {} output was too slow", self.name)),
+            watches: mem::take(&mut queue.watches),
+            is_last: queue.closing,
+        }
+    }
 
-            let mut pieces = split(records, bytes, sink.batch_weight()).into_iter().peekable();
-            while let Some(records) = pieces.next() {
-                let (count, mut batch) = (records.len(), Batch { records, watches: vec![] });
-                let reason = || format!("the {} output failed: {}", self.name, failure.as_deref().unwrap_or_default());
-                batch.records.extend(failed.take(node, reason));
-                // A watch vouches for all that came before it.
-                if pieces.peek().is_none() {
-                    batch.records.extend(overflow.take());
-                    batch.watches = mem::take(&mut watches);
-                }
-                match sink.write(&batch) {
-                    Ok(()) if failure.take().is_some() => tracing::info!("the {} output works again", self.name),
-                    Ok(()) => {}
-                    Err(error) => {
-                        let (records, own_gaps) = batch.records.split_at(count);
-                        records.iter().for_each(|record| self.miss(&mut failed, record));
-                        own_gaps.iter().for_each(|gap| failed.add(gap));
-                        if failure.replace(format!("{error:#}")).is_none() {
-                            tracing::error!(
-                                "the {} output failed, and what it misses becomes a gap: {error:#}",
-                                self.name
-                            );
-                        }
-                    }
-                }
-                self.waiting.dec_by(count as i64);
+    fn run(&self, node: &Arc<str>, mut sink: Box<dyn Sink>) {
+        let mut failure = Failure::default();
+        loop {
+            let backlog = self.take(node, sink.interval(), failure.cause.is_some());
+            let (earlier, last) = split(backlog.records, backlog.weight, sink.batch_weight());
+            for records in earlier {
+                self.write(node, &mut *sink, &mut failure, Batch { records, watches: vec![] }, None);
             }
-            if closing {
-                if failed.count > 0 {
-                    tracing::warn!("{} records did not reach the {} output", failed.count, self.name);
-                }
-                return;
+            // A watch vouches for all that came before it.
+            let batch = Batch { records: last, watches: backlog.watches };
+            self.write(node, &mut *sink, &mut failure, batch, backlog.overflow);
+            if backlog.is_last {
+                break;
             }
         }
+        if failure.missed.count > 0 {
+            tracing::warn!("{} records did not reach the {} output", failure.missed.count, self.name);
+        }
+    }
+
+    /// Writes `batch`, and after it this sink's own gaps.
+    fn write(
+        &self,
+        node: &Arc<str>,
+        sink: &mut dyn Sink,
+        Failure { cause, missed }: &mut Failure,
+        mut batch: Batch,
+        overflow: Option<Arc<Record>>,
+    ) {
+        let count = batch.records.len();
+        let reason = || format!("the {} output failed: {}", self.name, cause.as_deref().unwrap_or_default());
+        batch.records.extend(missed.take(node, reason).into_iter().chain(overflow));
+        match sink.write(&batch) {
+            Ok(()) if cause.take().is_some() => tracing::info!("the {} output works again", self.name),
+            Ok(()) => {}
+            Err(error) => {
+                let (records, own_gaps) = batch.records.split_at(count);
+                records.iter().for_each(|record| self.miss(missed, record));
+                own_gaps.iter().for_each(|gap| missed.add(gap));
+                if cause.replace(format!("{error:#}")).is_none() {
+                    tracing::error!("the {} output failed, and what it misses becomes a gap: {error:#}", self.name);
+                }
+            }
+        }
+        self.waiting.dec_by(count as i64);
     }
 }
 
-/// At least one piece, each within `most` by weight. `total` is the weight of all.
-fn split(records: Vec<Arc<Record>>, total: usize, most: usize) -> Vec<Vec<Arc<Record>>> {
+/// The earlier pieces and the last, each within `most` by weight. `total` is the weight of all.
+fn split(records: Records, total: usize, most: usize) -> (Vec<Records>, Records) {
     if total <= most {
-        return vec![records];
+        return (vec![], records);
     }
     let (mut pieces, mut piece, mut weight) = (vec![], vec![], 0);
     for record in records {
@@ -211,8 +243,7 @@ fn split(records: Vec<Arc<Record>>, total: usize, most: usize) -> Vec<Vec<Arc<Re
         }
         piece.push(record);
     }
-    pieces.push(piece);
-    pieces
+    (pieces, piece)
 }
 
 #[cfg(test)]
