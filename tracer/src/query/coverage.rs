@@ -72,6 +72,11 @@ impl Extent {
         Some(self.watches.first()?.since.max(self.kept_since))
     }
 
+    fn latest(&self) -> Option<Time> {
+        let watches = self.watches.iter().map(|watch| watch.until.unwrap_or(watch.since));
+        watches.chain(self.gaps.iter().map(|gap| gap.to)).max()
+    }
+
     /// The recorded gaps, and the time that no watch accounts for, as after a kill.
     fn all_gaps(&self, now: Time) -> Vec<Gap> {
         let mut gaps = self.gaps.clone();
@@ -100,6 +105,8 @@ impl Coverage {
     }
 
     fn at(now: Time, extents: &[(String, &Extent)], mut limits: Vec<String>, filter: &Filter) -> Self {
+        // A node's clock may be ahead of the asker's, and that must hide none of its gaps.
+        let now = extents.iter().filter_map(|(_, extent)| extent.latest()).fold(now, Time::max);
         let beginnings = extents.iter().filter_map(|(_, extent)| extent.begins());
         let oldest = beginnings.clone().min().unwrap_or(now);
         let kept_since = beginnings.filter(|begins| begins.since(oldest) <= TOGETHER).max().unwrap_or(now);
@@ -168,6 +175,12 @@ mod tests {
         assert_eq!(cover(killed_twice(), period(45, 80)), (true, vec![], 0));
         assert_eq!(cover(vec![watch(10, None)], Filter::default()), (true, vec![], 0));
         assert_eq!(cover(vec![watch(10, None)], period(12, 500)), (false, vec![], 1));
+    }
+
+    #[test]
+    fn a_gap_shows_when_the_askers_clock_is_behind() {
+        let restarted = vec![watch(10, Some(130)), watch(140, None)];
+        assert_eq!(cover(restarted, Filter::default()), (false, vec![(130, 140)], 0));
     }
 
     #[test]
