@@ -64,6 +64,7 @@ pub struct Member {
 #[derive(Default)]
 pub struct Archives {
     pub members: Vec<Member>,
+    pub dropped: Vec<Box<dyn Archive>>,
     /// Why the answer is partial.
     pub failures: Vec<String>,
     /// Known only where there is a cluster to ask.
@@ -102,8 +103,9 @@ impl Archives {
     }
 
     fn drop_out(&mut self, index: usize, error: &anyhow::Error) -> Result<()> {
-        let name = self.members.remove(index).archive.name();
-        self.failures.push(format!("{name} did not answer: {error:#}"));
+        let archive = self.members.remove(index).archive;
+        self.failures.push(format!("{} did not answer: {error:#}", archive.name()));
+        self.dropped.push(archive);
         anyhow::ensure!(!self.members.is_empty(), "{}", self.failures.join("\n"));
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    archive::{Archives, Member, Order},
+    archive::{Archive, Archives, Member, Order},
     filter::Filter,
     order,
 };
@@ -52,6 +52,10 @@ pub fn follow(
         let (filter, sender) = (filter.clone(), sender.clone());
         thread::Builder::new().spawn(move || poll(member, &filter, &sender))?;
     }
+    for archive in archives.dropped {
+        let (filter, sender) = (filter.clone(), sender.clone());
+        thread::Builder::new().spawn(move || poll(late_member(archive, &sender)?, &filter, &sender))?;
+    }
     drop(sender);
     while let Ok(first) = inbox.recv() {
         // The others' records of the same moment are on their way.
@@ -68,6 +72,18 @@ pub fn follow(
         visit(&records, &notes)?;
     }
     Ok(())
+}
+
+/// Waits for an archive that was silent when the stored records were read.
+fn late_member(mut archive: Box<dyn Archive>, sender: &SyncSender<News>) -> Result<Member> {
+    loop {
+        thread::sleep(RETRY);
+        if let Ok(extent) = archive.extent() {
+            let note = format!("{} answers now. Its new records follow; ask again for earlier ones.", archive.name());
+            sender.send(News::Note(note))?;
+            return Ok(Member { archive, extent });
+        }
+    }
 }
 
 fn poll(Member { mut archive, mut extent }: Member, filter: &Filter, sender: &SyncSender<News>) -> Result<()> {

@@ -124,10 +124,13 @@ fn three_agents_give_one_answer_and_say_when_one_is_missing() -> Result<()> {
     let named = format!("secret/shared -n other --context lab --kubeconfig {}", reader.display());
     says(&output(&mut plugin(&base, Path::new("/nonexistent"), &named)?)?, &["Nobody tried", "default"]);
 
-    let followed = base.fresh_path("followed");
-    let mut follow = plugin(&base, &reader, "log -f --name live")?;
-    let mut follow = Process::spawn(follow.stdout(File::create(&followed)?), &base.fresh_path("follow.log"))?;
-    follow.wait_for_log("Coverage")?;
+    let follow_into = |file: &Path| {
+        let mut follow = plugin(&base, &reader, "log -f --name live")?;
+        let mut follow = Process::spawn(follow.stdout(File::create(file)?), &base.fresh_path("follow.log"))?;
+        follow.wait_for_log("Coverage").map(|_| follow)
+    };
+    let (followed, followed_late) = (base.fresh_path("followed"), base.fresh_path("followed"));
+    let mut follow = follow_into(&followed)?;
     let touch = |node: &Node, count: usize| {
         node.server.admin.delete(&format!("{SECRETS}/live"))?;
         let lines = || Ok::<_, anyhow::Error>(std::fs::read_to_string(&followed)?.matches("live").count());
@@ -143,6 +146,7 @@ fn three_agents_give_one_answer_and_say_when_one_is_missing() -> Result<()> {
         &["cp-1, cp-2 since", "incomplete", "the agent on cp-3 did not answer", "logs whodid-cp-3"],
     );
     assert_eq!(pile(&json(&base, &reader, top)?), json!([{"name-prefix": "pile-"}, 210, false]));
+    let mut late = follow_into(&followed_late)?;
 
     admin.delete("/api/v1/namespaces/whodid/pods/whodid-cp-3?gracePeriodSeconds=0")?.ok()?;
     add_pod(admin, "whodid", "whodid-cp-3-new", "cp-3", nodes[2].port)?;
@@ -150,7 +154,10 @@ fn three_agents_give_one_answer_and_say_when_one_is_missing() -> Result<()> {
     touch(&nodes[2], 5)?;
     follow.wait_for_log("the agent on cp-3 answers again, and")?;
     says(&std::fs::read_to_string(followed)?, &["whodid was not running"]);
-    Ok(())
+
+    late.wait_for_log("the agent on cp-3 answers now")?;
+    nodes[2].server.admin.post(SECRETS, &secret("live"))?.ok()?;
+    wait_until("the late agent's record", || Ok(std::fs::read_to_string(&followed_late)?.contains("create")))
 }
 
 #[test]
