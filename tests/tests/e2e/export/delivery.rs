@@ -82,8 +82,8 @@ fn each_answer_is_treated_as_the_specification_says() -> Result<()> {
     let cluster = Cluster::start()?;
     for protocol in ["http", "grpc"] {
         let (port, metrics) = (free_port()?, free_port()?);
-        let collector =
-            Collector::start(&cluster.base, protocol, port, "later,hang,ok,refuse,ok,partial,ok,large,ok", false)?;
+        let script = "later,hang,ok,refuse,ok,partial,ok,large,ok,flood,ok";
+        let collector = Collector::start(&cluster.base, protocol, port, script, false)?;
         let mut command =
             whodid(&format!("proxy --otlp-endpoint http://127.0.0.1:{port} --metrics-listen 127.0.0.1:{metrics}"))?;
         command
@@ -97,14 +97,14 @@ fn each_answer_is_treated_as_the_specification_says() -> Result<()> {
         let write = || Ok::<_, anyhow::Error>(admin.post(SECRETS, &generated("s-"))?.ok()?.audit_id().to_owned());
 
         collector.wait_for("traces", "whodid.audit_id", &write()?)?;
-        for reason in ["refused them", "rejected some", "too large"] {
+        for reason in ["refused them", "rejected some", "too large", "its answer is too large"] {
             write()?;
             assert_eq!(collector.wait_for("traces", "whodid.gap.reason", reason)?["attributes"]["whodid.gap.lost"], 1);
         }
         collector.wait_for("traces", "whodid.audit_id", &write()?)?;
         // What was refused is not sent again.
-        assert_eq!(collector.items()?.len(), 5);
-        assert_eq!(metric(metrics, r#"whodid_lost_records_total{cause="otlp"}"#)?, 3);
+        assert_eq!(collector.items()?.len(), 6);
+        assert_eq!(metric(metrics, r#"whodid_lost_records_total{cause="otlp"}"#)?, 4);
         let log = collector.process.log();
         let answers = json_lines(&log.split_inclusive('\n').filter(|line| line.starts_with('{')).collect::<String>())?;
         assert!(
