@@ -25,6 +25,8 @@ const ROUNDS: usize = 6;
 const READS: usize = 600;
 /// How long one side may be ahead of the other.
 const LAG: Duration = Duration::from_secs(90);
+/// A probe cannot read a page while the kernel is moving it.
+const TRUNCATED_ONE_IN: usize = 100_000;
 const REPORT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
@@ -53,12 +55,19 @@ impl Tail {
     }
 }
 
+struct Recorded {
+    facts: Value,
+    truncated: Value,
+}
+
 /// Joins audit events with records by Audit-ID, and forgets each pair once it is compared.
 #[derive(Default)]
 struct Comparison {
     events: HashMap<String, (Instant, Value)>,
-    records: HashMap<String, (Instant, Value)>,
+    records: HashMap<String, (Instant, Recorded)>,
     agreed: usize,
+    /// They differ, and the record itself says that it could not read something.
+    truncated: usize,
     /// Audited and never recorded.
     lost: usize,
     /// Recorded twice, or never audited.
@@ -87,28 +96,43 @@ impl Comparison {
         while let Some(record) = records.next()? {
             self.gaps += usize::from(record["kind"] == "gap");
             if is_ours(&record["client"]) {
-                let earlier =
-                    self.records.insert(text(&record["auditId"]).into(), (Instant::now(), facts_of_record(&record)));
+                let recorded = Recorded { facts: facts_of_record(&record), truncated: record["truncated"].clone() };
+                let earlier = self.records.insert(text(&record["auditId"]).into(), (Instant::now(), recorded));
                 self.surplus += usize::from(earlier.is_some());
             }
         }
         for (id, (_, ours)) in self.records.extract_if(|id, _| self.events.contains_key(id)).collect::<Vec<_>>() {
             let theirs = self.events.remove(&id).map(|(_, facts)| facts).unwrap_or_default();
-            if ours == theirs {
-                self.agreed += 1;
-                continue;
-            }
-            eprintln!("recorded {ours}\n audited {theirs}");
-            let is_same_caller = ["user", "impersonated"].iter().all(|key| ours[key] == theirs[key]);
-            *if is_same_caller { &mut self.other_differences } else { &mut self.wrong_callers } += 1;
+            self.judge(&ours, &theirs);
         }
-        let overdue = |side: &mut HashMap<String, (Instant, Value)>, label: &str| {
-            let overdue = side.extract_if(|_, (since, _)| since.elapsed() >= lag);
-            overdue.inspect(|(_, (_, facts))| eprintln!("only {label}: {facts}")).count()
-        };
-        self.lost += overdue(&mut self.events, "audited");
-        self.surplus += overdue(&mut self.records, "recorded");
+        for (_, (_, facts)) in self.events.extract_if(|_, (since, _)| since.elapsed() >= lag) {
+            eprintln!("only audited: {facts}");
+            self.lost += 1;
+        }
+        for (_, (_, Recorded { facts, .. })) in self.records.extract_if(|_, (since, _)| since.elapsed() >= lag) {
+            eprintln!("only recorded: {facts}");
+            self.surplus += 1;
+        }
         Ok(())
+    }
+
+    fn judge(&mut self, Recorded { facts: ours, truncated }: &Recorded, theirs: &Value) {
+        if ours == theirs {
+            self.agreed += 1;
+            return;
+        }
+        eprintln!("recorded {ours}, truncated: {truncated}\n audited {theirs}");
+        let is_other_caller = |key: &&str| match (&ours[key], &theirs[key]) {
+            (ours, theirs) if truncated.is_null() => ours != theirs,
+            (ours, theirs) => !ours[0].is_null() && ours[0] != theirs[0],
+        };
+        if ["user", "impersonated"].iter().any(is_other_caller) {
+            self.wrong_callers += 1;
+        } else if truncated.is_null() {
+            self.other_differences += 1;
+        } else {
+            self.truncated += 1;
+        }
     }
 }
 
@@ -165,9 +189,9 @@ impl Args {
         thread::sleep(Duration::from_secs(3));
         agent.terminate()?;
         comparison.catch_up(&mut log, &mut records, Duration::ZERO)?;
-        let Comparison { agreed, lost, surplus, wrong_callers, other_differences, gaps, .. } = comparison;
+        let Comparison { agreed, truncated, lost, surplus, wrong_callers, other_differences, gaps, .. } = comparison;
         println!(
-            "{sent} requests by {} callers: {agreed} agreed, {lost} lost, {surplus} surplus, \
+            "{sent} requests by {} callers: {agreed} agreed, {truncated} truncated, {lost} lost, {surplus} surplus, \
              {wrong_callers} wrong callers, {other_differences} other differences, {gaps} gaps",
             callers.len()
         );
@@ -178,7 +202,9 @@ impl Args {
             "the store has gaps: {}",
             top["coverage"]
         );
-        ensure!(agreed == sent && lost + surplus + gaps == 0, "the records do not agree with the audit log");
+        let is_whole = agreed + truncated == sent && lost + surplus + gaps == 0;
+        ensure!(is_whole, "the records do not agree with the audit log");
+        ensure!(truncated <= sent / TRUNCATED_ONE_IN, "too many records lack a field");
         Ok(())
     }
 }
