@@ -26,20 +26,23 @@ pub struct Args {
     /// Where to write it [default: target/whodid.oci.tar]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// A static whodid to pack [default: an optimised build]
+    #[arg(long, value_name = "FILE")]
+    executable: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        build(&self.name, self.output).map(drop)
+        build(&self.name, self.executable, self.output).map(drop)
     }
 }
 
-pub fn build(name: &str, output: Option<PathBuf>) -> Result<PathBuf> {
+pub fn build(name: &str, executable: Option<PathBuf>, output: Option<PathBuf>) -> Result<PathBuf> {
     let is_tagged = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
     ensure!(is_tagged && name.contains('/'), "give the name in full, with its registry and tag, such as {NAME}");
     ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "this needs x86-64 Linux; use deploy/Dockerfile");
     let stripped = tempfile::NamedTempFile::new()?.into_temp_path();
-    let built = capture::build("whodid", Profile::Optimised)?;
+    let built = executable.map_or_else(|| capture::build("whodid", Profile::Optimised), Ok)?;
     crate::run(Command::new("strip").arg("-o").arg(&stripped).arg(built))?;
     let program = fs::read(&stripped)?;
     let elf = ElfFile64::<LittleEndian>::parse(&*program)?;

@@ -44,7 +44,7 @@ const STEPS: [(&str, Step); 10] = [
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let image = self.image.clone().map_or_else(|| image::build(image::NAME, None), Ok)?;
+        let image = self.image.clone().map_or_else(|| image::build(image::NAME, None, None), Ok)?;
         lab::capture::use_optimised()?;
         for kernel in if self.kernel.is_empty() { Kernel::value_variants() } else { &self.kernel } {
             let (base, folder) = (Base::start()?, tempfile::tempdir()?);
