@@ -4,11 +4,13 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 
-use super::{query::usage_error, source::Source, values};
+use super::{
+    query::usage_error,
+    source::{Context, Source},
+    values,
+};
 use crate::{
-    cluster::Cluster,
     k8s::resources::Resource,
-    kubeconfig::Selected,
     query::{
         archive::Archives,
         filter::{Filter, Name, Type},
@@ -83,7 +85,7 @@ fn statuses(text: &str) -> Result<(u16, u16), String> {
 pub struct Asked {
     pub archives: Archives,
     pub filter: Filter,
-    selected: Option<Selected>,
+    context: Option<Context>,
     all_namespaces: bool,
 }
 
@@ -92,7 +94,7 @@ impl Question {
         if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
             return Err(usage_error("--since is later than --until"));
         }
-        let (archives, selected) = self.source.open()?;
+        let (archives, context) = self.source.open()?;
         let accounts = self
             .user
             .iter()
@@ -110,7 +112,7 @@ impl Question {
             user_agents: self.user_agent.iter().map(|part| part.to_lowercase()).collect(),
             source_ips: self.source_ip.iter().map(IpAddr::to_canonical).collect(),
         };
-        let mut asked = Asked { archives, filter, selected, all_namespaces: self.all_namespaces };
+        let mut asked = Asked { archives, filter, context, all_namespaces: self.all_namespaces };
         for text in &self.resource {
             let (ty, subresource) = text
                 .split_once('/')
@@ -126,10 +128,7 @@ impl Asked {
     pub fn resolve(&mut self, text: &str) -> Result<Resource> {
         types::resolve(text, || {
             // Without a cluster, the store's own list has to do.
-            let discovered = self
-                .selected
-                .as_ref()
-                .and_then(|selected| Cluster::connect(selected).and_then(|cluster| cluster.resources()).ok());
+            let discovered = self.context.as_ref().and_then(|context| context.cluster().ok()?.resources().ok());
             let stored = self.archives.each(|member| member.archive.resources()).ok();
             discovered.into_iter().chain(stored.into_iter().flatten()).flatten().collect()
         })
@@ -139,7 +138,9 @@ impl Asked {
     pub fn one_namespace(&self) -> Result<Option<String>> {
         match self.filter.namespaces.as_slice() {
             [] if self.all_namespaces => Ok(None),
-            [] => Ok(Some(self.selected.as_ref().and_then(Selected::namespace).unwrap_or("default").into())),
+            [] => Ok(Some(
+                self.context.as_ref().and_then(|context| context.selected.namespace()).unwrap_or("default").into(),
+            )),
             [only] => Ok(Some(only.clone())),
             _ => Err(usage_error("give one namespace")),
         }

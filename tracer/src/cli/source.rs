@@ -1,6 +1,9 @@
 //! Where a query gets its records.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::OnceCell,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, anyhow};
 
@@ -31,6 +34,25 @@ pub struct Source {
     cluster: Selection,
 }
 
+/// The kubeconfig's context. It is connected only when needed, and once, since that may run a login plugin.
+pub struct Context {
+    pub selected: Selected,
+    cluster: OnceCell<Cluster>,
+}
+
+impl Context {
+    fn new(selected: Selected) -> Self {
+        Self { selected, cluster: OnceCell::new() }
+    }
+
+    pub fn cluster(&self) -> Result<&Cluster> {
+        match self.cluster.get() {
+            Some(cluster) => Ok(cluster),
+            None => Cluster::connect(&self.selected).map(|cluster| self.cluster.get_or_init(|| cluster)),
+        }
+    }
+}
+
 fn local(folders: &[impl AsRef<Path>]) -> Result<Archives> {
     let open = |folder: &Path| Ok(Box::new(Local::open(folder)?) as Box<dyn Archive>);
     Archives::open(folders.iter().map(|folder| open(folder.as_ref())).collect::<Result<_>>()?)
@@ -47,13 +69,13 @@ fn counted(mut archives: Archives, cluster: &Cluster, agents: Option<Vec<String>
 }
 
 impl Source {
-    pub fn open(&self) -> Result<(Archives, Option<Selected>)> {
+    pub fn open(&self) -> Result<(Archives, Option<Context>)> {
         let is_named = self.cluster.kubeconfig.is_some() || self.cluster.context.is_some();
         if !self.data_dir.is_empty() && !is_named {
             // The store may be another cluster's, and needs no kubeconfig.
-            return Ok((local(&self.data_dir)?, self.cluster.load().ok().flatten()));
+            return Ok((local(&self.data_dir)?, self.cluster.load().ok().flatten().map(Context::new)));
         }
-        let Some(selected) = self.cluster.load()? else {
+        let Some(context) = self.cluster.load()?.map(Context::new) else {
             anyhow::ensure!(
                 store::exists(store::AGENT_FOLDER.as_ref()),
                 "there is no kubeconfig to find agents with, and no store in {}; give --kubeconfig or --data-dir",
@@ -61,25 +83,27 @@ impl Source {
             );
             return Ok((local(&[store::AGENT_FOLDER])?, None));
         };
-        let archives = match (self.data_dir.as_slice(), selected.proxy_folder()) {
+        let archives = match (self.data_dir.as_slice(), context.selected.proxy_folder()) {
             ([], Some(folder)) => local(&[folder])?,
-            ([], None) => self.of_cluster(&selected)?,
+            ([], None) => self.of_cluster(&context)?,
             (folders, Some(_)) => local(folders)?,
-            (folders, None) => counted(local(folders)?, &Cluster::connect(&selected)?, None),
+            (folders, None) => counted(local(folders)?, context.cluster()?, None),
         };
-        Ok((archives, Some(selected)))
+        Ok((archives, Some(context)))
     }
 
-    fn of_cluster(&self, selected: &Selected) -> Result<Archives> {
+    fn of_cluster(&self, context: &Context) -> Result<Archives> {
         let named = self.agent_namespace.as_deref().filter(|namespace| !namespace.is_empty());
-        let found = Cluster::connect(selected).and_then(|cluster| Ok((cluster.agents(named)?, cluster)));
-        if let Ok((agents @ [_, ..], cluster)) = found.as_ref().map(|(agents, cluster)| (&agents[..], cluster)) {
+        let found = context.cluster().and_then(|cluster| Ok((cluster.agents(named)?, cluster)));
+        if let Ok((agents, cluster)) = &found
+            && !agents.is_empty()
+        {
             let remotes = agents.iter().map(|agent| Box::new(Remote::new(cluster, agent.clone())) as Box<dyn Archive>);
             let nodes = agents.iter().map(|agent| agent.node.clone()).collect();
             return Ok(counted(Archives::open(remotes.collect())?, cluster, Some(nodes)));
         }
 
-        let mut folders = selected.default_folder().into_iter().chain([store::AGENT_FOLDER.into()]);
+        let mut folders = context.selected.default_folder().into_iter().chain([store::AGENT_FOLDER.into()]);
         let Some(folder) = folders.find(|folder| named.is_none() && store::exists(folder)) else {
             let place = named.map_or("this cluster".into(), |namespace| format!("the namespace {namespace}"));
             return Err(found.err().unwrap_or_else(|| anyhow!("there are no agents in {place}; {INSTALL}")));
@@ -88,7 +112,7 @@ impl Source {
         match found {
             // A proxy's coverage has its own limit.
             Ok((_, cluster)) if folder == Path::new(store::AGENT_FOLDER) => {
-                return Ok(counted(archives, &cluster, None));
+                return Ok(counted(archives, cluster, None));
             }
             Ok(_) => {}
             Err(error) => archives.failures.push(format!("only this machine's store was read: {error:#}")),

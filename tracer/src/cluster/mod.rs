@@ -13,6 +13,8 @@ pub use self::{agents::Agent, servers::ApiServer, tunnel::Tunnel};
 use crate::{k8s::resources::Resource, kubeconfig::Selected};
 
 const CALL: Duration = Duration::from_secs(15);
+/// Less, since a question can do without it.
+const DISCOVERY: Duration = Duration::from_secs(4);
 
 /// What the server said, without the rest of its Status.
 #[derive(Debug, thiserror::Error)]
@@ -46,8 +48,12 @@ impl Cluster {
     }
 
     fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let answer = self.runtime.block_on(async { tokio::time::timeout(CALL, call).await });
-        answer.map_err(|_| anyhow!("no answer came in {} s", CALL.as_secs()))?.map_err(|error| match error {
+        self.call_within(CALL, call)
+    }
+
+    fn call_within<T>(&self, limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let answer = self.runtime.block_on(async { tokio::time::timeout(limit, call).await });
+        answer.map_err(|_| anyhow!("no answer came in {} s", limit.as_secs()))?.map_err(|error| match error {
             kube::Error::Api(status) => Refusal { code: status.code, message: status.message }.into(),
             other => anyhow!("cannot reach the API server: {}", anyhow!(other).root_cause()),
         })
@@ -56,7 +62,7 @@ impl Cluster {
     /// The types of every named group, from aggregated discovery.
     pub fn resources(&self) -> Result<Vec<Resource>> {
         let mut resources = vec![];
-        for group in self.call(self.client.list_api_groups_aggregated())?.items {
+        for group in self.call_within(DISCOVERY, self.client.list_api_groups_aggregated())?.items {
             let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             resources.extend(group.versions.into_iter().flat_map(|version| version.resources).map(|resource| {
                 Resource {

@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader},
+    net::TcpListener,
     process::Stdio,
 };
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use lab::{
     audit::text,
     capture::whodid,
+    client::Endpoint,
     objects::*,
     process::{Process, output},
     scene::{Mode, Scene},
@@ -49,6 +51,11 @@ fn filters_types_and_following() -> Result<()> {
     // The written kubeconfig leads to the store, and to the cluster, which alone knows the short name.
     says(&output(whodid("-n default wd w")?.env("KUBECONFIG", &scene.kubeconfig))?, &["Created by kubernetes-admin"]);
     refused(&mut scene.command("wd/w")?, 1, "neither the cluster nor the store knows it");
+    // If the cluster never answers, the store's own list has to do.
+    let silent = TcpListener::bind("127.0.0.1:0")?;
+    let endpoint = Endpoint { port: silent.local_addr()?.port(), ..scene.endpoint.clone() };
+    let kubeconfig = scene.cluster.base.kubeconfig(&endpoint, &scene.cluster.base.admin)?;
+    says(&output(scene.command("widget/w")?.env("KUBECONFIG", kubeconfig))?, &["Created by kubernetes-admin"]);
     refused(&mut scene.command("secrte/a")?, 1, "did you mean secrets?");
     says(&scene.ask("cm/b")?, &["was seen", "has a history in ops; choose with -n"]);
     says(&scene.ask("cm/b -A")?, &["Created by service account ops/bot"]);
