@@ -24,7 +24,7 @@ use lab::{
 pub struct Args {
     /// Which to run [default: all]
     parts: Vec<Part>,
-    /// Each figure is the median of this many rounds
+    /// Each figure is from this many rounds
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
 }
@@ -102,19 +102,10 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
-/// For each round, each process's CPU microseconds per request. One more round warms up.
-fn costs(
-    rounds: usize,
-    processes: &[&Process],
-    requests: usize,
-    load: impl Fn() -> Result<()>,
-) -> Result<Vec<Vec<f64>>> {
+/// Each process's CPU microseconds per request.
+fn cost(processes: &[&Process], requests: usize, load: impl FnOnce() -> Result<()>) -> Result<Vec<f64>> {
     let cpu = || processes.iter().map(|process| Ok(process.cpu()?.as_secs_f64())).collect::<Result<Vec<_>>>();
+    let before = cpu()?;
     load()?;
-    let round = |_| {
-        let before = cpu()?;
-        load()?;
-        Ok(cpu()?.iter().zip(before).map(|(after, before)| (after - before) * 1e6 / requests as f64).collect())
-    };
-    (0..rounds).map(round).collect()
+    Ok(cpu()?.iter().zip(before).map(|(after, before)| (after - before) * 1e6 / requests as f64).collect())
 }

@@ -13,7 +13,7 @@ use lab::{
 };
 use serde_json::json;
 
-use super::{costs, load, median};
+use super::{cost, load, median};
 
 const REQUESTS: usize = 3000;
 const WATCHES: usize = 2000;
@@ -44,7 +44,10 @@ pub fn run(rounds: usize) -> Result<()> {
 
     let (processes, ports) =
         ([&haproxy.0, &nginx.0, &proxy.capture.process], [haproxy.1, nginx.1, proxy.endpoint.port]);
-    let costs = costs(rounds, &processes, REQUESTS, || load::Mix::of(REQUESTS, 0).together(&ports).map(drop))?;
+    let send = || load::Mix::of(REQUESTS, 0).together(&ports).map(drop);
+    // The first round warms up.
+    send()?;
+    let costs = (0..rounds).map(|_| cost(&processes, REQUESTS, send)).collect::<Result<Vec<_>>>()?;
     let added = |_| {
         let direct = load::latency(cluster.server.endpoint.port, 300)?;
         ports.iter().map(|port| Ok(load::latency(*port, 300)? - direct)).collect::<Result<Vec<_>>>()
