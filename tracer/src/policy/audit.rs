@@ -94,8 +94,9 @@ pub fn read(path: &Path) -> Result<Vec<Rule>> {
 }
 
 fn parse(text: &str) -> Result<Vec<Rule>> {
-    let file: PolicyFile =
-        serde_saphyr::from_str(text).map_err(|error| anyhow::anyhow!("{}", error.without_snippet()))?;
+    let file: PolicyFile = serde_saphyr::from_str(text).map_err(|error| {
+        anyhow::anyhow!(error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    })?;
     ensure!(
         (file.api_version.as_str(), file.kind.as_str()) == ("audit.k8s.io/v1", "Policy"),
         "it must have `apiVersion: audit.k8s.io/v1` and `kind: Policy`"
@@ -244,6 +245,8 @@ mod tests {
             ("- level: None\n- level: None\n  nonResourceURLs: [healthz]", &["rules[1]: nonResourceURLs: `healthz`"]),
             ("- level: None\n  resources: [{group: apps/v1}]", &["rules[0]", "leave the version out"]),
             ("- level: None\n  resources: [{resourceNames: [a]}]", &["needs at least one resource"]),
+            ("- level: None\n  users: [null]", &["line 5", "null is not allowed"]),
+            ("- level: None\n---\nkind: Policy", &["single YAML document"]),
             ("", &["no rules"]),
         ] {
             let message = format!("{:#}", parse(&format!("{HEAD}{rules}\n")).unwrap_err());
