@@ -1,19 +1,37 @@
 //! Fills in the probes' [`Layout`] from the executable's type descriptors.
 
+use std::fmt;
+
 use whodid_ebpf::{MAX_OBJECT_TYPES, layout::*};
 
 use super::Checks;
 use crate::gobin::{Error, Field, GoBinary, Kind, Type};
 
-/// A package path and a type's name.
-type Name = (&'static str, &'static str);
+/// The full name of a Go type.
+#[derive(Clone, Copy)]
+struct TypeName {
+    package: &'static str,
+    name: &'static str,
+}
+
+impl TypeName {
+    const fn new(package: &'static str, name: &'static str) -> Self {
+        Self { package, name }
+    }
+}
+
+impl fmt::Display for TypeName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.package, self.name)
+    }
+}
 
 const ENDPOINTS: &str = "k8s.io/apiserver/pkg/endpoints/request";
 const ETCD: &str = "go.etcd.io/etcd/api/v3/etcdserverpb";
-const CONTEXT: Name = ("context", "Context");
-const USER: Name = ("k8s.io/apiserver/pkg/authentication/user", "DefaultInfo");
-const OBJECT: Name = ("k8s.io/apimachinery/pkg/runtime", "Object");
-const OBJECT_META: Name = ("k8s.io/apimachinery/pkg/apis/meta/v1", "ObjectMeta");
+const CONTEXT: TypeName = TypeName::new("context", "Context");
+const USER: TypeName = TypeName::new("k8s.io/apiserver/pkg/authentication/user", "DefaultInfo");
+const OBJECT: TypeName = TypeName::new("k8s.io/apimachinery/pkg/runtime", "Object");
+const OBJECT_META: TypeName = TypeName::new("k8s.io/apimachinery/pkg/apis/meta/v1", "ObjectMeta");
 
 /// What cannot be resolved is noted in `checks`, and left as zero.
 struct Resolver<'b> {
@@ -24,7 +42,8 @@ struct Resolver<'b> {
 
 pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Vec<(u64, u64)>) {
     let mut r = Resolver { binary, bias, checks };
-    let (request, info) = (("net/http", "Request"), (ENDPOINTS, "RequestInfo"));
+    let request = TypeName::new("net/http", "Request");
+    let info = TypeName::new(ENDPOINTS, "RequestInfo");
     let user_name = r.field(USER, "Name", Kind::String);
     let layout = Layout {
         report_reads: 0,
@@ -37,8 +56,12 @@ pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Ve
             remote_addr: r.offset(request, "RemoteAddr", Kind::String),
             ctx: r.offset(request, "ctx", Kind::Interface),
             tls: r.offset(request, "TLS", Kind::Pointer),
-            tls_peer_certificates: r.offset(("crypto/tls", "ConnectionState"), "PeerCertificates", Kind::Slice),
-            certificate_raw: r.offset(("crypto/x509", "Certificate"), "Raw", Kind::Slice),
+            tls_peer_certificates: r.offset(
+                TypeName::new("crypto/tls", "ConnectionState"),
+                "PeerCertificates",
+                Kind::Slice,
+            ),
+            certificate_raw: r.offset(TypeName::new("crypto/x509", "Certificate"), "Raw", Kind::Slice),
         },
         info: RequestInfo {
             pointer_type: r.pointer_type(info),
@@ -59,9 +82,9 @@ pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Ve
             extra: r.offset(USER, "Extra", Kind::Map),
         },
         writers: [
-            ("net/http", "response"),
-            ("golang.org/x/net/http2", "responseWriterState"),
-            ("net/http", "http2responseWriterState"),
+            TypeName::new("net/http", "response"),
+            TypeName::new("golang.org/x/net/http2", "responseWriterState"),
+            TypeName::new("net/http", "http2responseWriterState"),
         ]
         .map(|writer| Writer {
             request: r.offset(writer, "req", Kind::Pointer),
@@ -76,7 +99,7 @@ pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Ve
 }
 
 impl<'b> Resolver<'b> {
-    fn named(&self, (package, name): Name) -> Result<Type<'b>, Error> {
+    fn named(&self, TypeName { package, name }: TypeName) -> Result<Type<'b>, Error> {
         Type::named(self.binary, package, name)
     }
 
@@ -90,50 +113,47 @@ impl<'b> Resolver<'b> {
         self.checks.note(subject.into(), found, |()| "as expected".into());
     }
 
-    fn field(&mut self, owner: Name, name: &str, kind: Kind) -> Option<Field<'b>> {
+    fn field(&mut self, owner: TypeName, name: &str, kind: Kind) -> Option<Field<'b>> {
         let found = self.named(owner).and_then(|ty| {
             ty.field(name)
                 .filter(|field| field.ty.is(kind))
                 .ok_or_else(|| Error::Missing(format!("field {name} of kind {kind:?}")))
         });
-        self.checks
-            .note(format!("field {}.{}.{name}", owner.0, owner.1), found, |field| format!("at +{}", field.offset))
+        self.checks.note(format!("field {owner}.{name}"), found, |field| format!("at +{}", field.offset))
     }
 
-    fn offset(&mut self, owner: Name, name: &str, kind: Kind) -> u64 {
+    fn offset(&mut self, owner: TypeName, name: &str, kind: Kind) -> u64 {
         self.field(owner, name, kind).map_or(0, |field| field.offset)
     }
 
-    fn pointer(&mut self, (package, name): Name) -> Option<Type<'b>> {
+    fn pointer(&mut self, TypeName { package, name }: TypeName) -> Option<Type<'b>> {
         self.checks
             .note(format!("type {package}.{name}"), Type::pointer_to(self.binary, package, name), |_| "found".into())
     }
 
-    fn pointer_type(&mut self, name: Name) -> u64 {
+    fn pointer_type(&mut self, name: TypeName) -> u64 {
         let pointer = self.pointer(name);
         self.address(pointer)
     }
 
-    fn value_type(&mut self, name: Name) -> u64 {
+    fn value_type(&mut self, name: TypeName) -> u64 {
         let pointer = self.pointer(name);
         self.address(pointer.and_then(Type::target))
     }
 
     /// The itab of `*concrete` as an `interface`.
-    fn itab(&mut self, interface: Name, concrete: Name) -> u64 {
+    fn itab(&mut self, interface: TypeName, concrete: TypeName) -> u64 {
         let found = self.named(interface).and_then(|interface| {
-            let pointer = Type::pointer_to(self.binary, concrete.0, concrete.1)?;
+            let pointer = Type::pointer_to(self.binary, concrete.package, concrete.name)?;
             let itab = interface.implementations().find(|(_, ty)| ty.address == pointer.address);
             itab.ok_or_else(|| Error::Missing("such itab".into()))
         });
-        let itab = self
-            .checks
-            .note(format!("itab {}.{} as {}", concrete.0, concrete.1, interface.1), found, |_| "found".into());
+        let itab = self.checks.note(format!("itab {concrete} as {}", interface.name), found, |_| "found".into());
         itab.map_or(0, |(itab, _)| itab.wrapping_add(self.bias))
     }
 
     fn context(&mut self) -> Context {
-        let value = ("context", "valueCtx");
+        let value = TypeName::new("context", "valueCtx");
         let offsets = ["Context", "key", "val"].map(|name| self.offset(value, name, Kind::Interface));
         self.require("context.valueCtx", offsets == [0, 16, 32]);
 
@@ -150,8 +170,9 @@ impl<'b> Resolver<'b> {
                     .map(|(itab, _)| itab.wrapping_add(self.bias)),
             );
         }
-        let (value_itab, cancel_itab) = (self.itab(CONTEXT, value), self.itab(CONTEXT, ("context", "cancelCtx")));
-        let timer_itab = self.itab(CONTEXT, ("context", "timerCtx"));
+        let value_itab = self.itab(CONTEXT, value);
+        let cancel_itab = self.itab(CONTEXT, TypeName::new("context", "cancelCtx"));
+        let timer_itab = self.itab(CONTEXT, TypeName::new("context", "timerCtx"));
         self.require(
             "context chains",
             links.len() <= MAX_CONTEXT_LINKS && links.contains(&cancel_itab) && links.contains(&timer_itab),
@@ -160,8 +181,8 @@ impl<'b> Resolver<'b> {
             value_itab,
             cancel_itab,
             link_itabs: std::array::from_fn(|index| links.get(index).copied().unwrap_or(0)),
-            received_key_type: self.value_type((ENDPOINTS, "requestReceivedTimestampKeyType")),
-            user_key_type: self.value_type((ENDPOINTS, "key")),
+            received_key_type: self.value_type(TypeName::new(ENDPOINTS, "requestReceivedTimestampKeyType")),
+            user_key_type: self.value_type(TypeName::new(ENDPOINTS, "key")),
         }
     }
 
@@ -175,17 +196,17 @@ impl<'b> Resolver<'b> {
             group.is_some_and(|group| group.size() == Some(size) && group.fields().count() == parts),
         );
         if swiss {
-            let map = ("internal/runtime/maps", "Map");
+            let map = TypeName::new("internal/runtime/maps", "Map");
             return Maps {
                 swiss: 1,
                 count: self.offset(map, "used", Kind::Uint64),
                 data: self.offset(map, "dirPtr", Kind::UnsafePointer),
                 size: self.offset(map, "dirLen", Kind::Int),
                 old_buckets: 0,
-                table_groups: self.offset((map.0, "table"), "groups", Kind::Struct),
+                table_groups: self.offset(TypeName::new(map.package, "table"), "groups", Kind::Struct),
             };
         }
-        let map = ("runtime", "hmap");
+        let map = TypeName::new("runtime", "hmap");
         let (flags, size) = (self.offset(map, "flags", Kind::Uint8), self.offset(map, "B", Kind::Uint8));
         self.require("runtime.hmap", flags.checked_add(1) == Some(size));
         Maps {
@@ -199,25 +220,28 @@ impl<'b> Resolver<'b> {
     }
 
     fn txn(&mut self) -> Txn {
-        let (request, response, compare) = ((ETCD, "TxnRequest"), (ETCD, "TxnResponse"), (ETCD, "Compare"));
-        let op = (ETCD, "isRequestOp_Request");
+        let request = TypeName::new(ETCD, "TxnRequest");
+        let response = TypeName::new(ETCD, "TxnResponse");
+        let compare = TypeName::new(ETCD, "Compare");
+        let op = TypeName::new(ETCD, "isRequestOp_Request");
         Txn {
             compare: self.offset(request, "Compare", Kind::Slice),
             success: self.offset(request, "Success", Kind::Slice),
             compare_key: self.offset(compare, "Key", Kind::Slice),
             compare_target: self.offset(compare, "TargetUnion", Kind::Interface),
-            mod_revision_itab: self.itab((ETCD, "isCompare_TargetUnion"), (ETCD, "Compare_ModRevision")),
-            op_request: self.offset((ETCD, "RequestOp"), "Request", Kind::Interface),
-            put_itab: self.itab(op, (ETCD, "RequestOp_RequestPut")),
-            delete_itab: self.itab(op, (ETCD, "RequestOp_RequestDeleteRange")),
+            mod_revision_itab: self
+                .itab(TypeName::new(ETCD, "isCompare_TargetUnion"), TypeName::new(ETCD, "Compare_ModRevision")),
+            op_request: self.offset(TypeName::new(ETCD, "RequestOp"), "Request", Kind::Interface),
+            put_itab: self.itab(op, TypeName::new(ETCD, "RequestOp_RequestPut")),
+            delete_itab: self.itab(op, TypeName::new(ETCD, "RequestOp_RequestDeleteRange")),
             response_header: self.offset(response, "Header", Kind::Pointer),
             response_succeeded: self.offset(response, "Succeeded", Kind::Bool),
-            header_revision: self.offset((ETCD, "ResponseHeader"), "Revision", Kind::Int64),
+            header_revision: self.offset(TypeName::new(ETCD, "ResponseHeader"), "Revision", Kind::Int64),
         }
     }
 
     fn object(&mut self) -> Object {
-        let unstructured = ("k8s.io/apimachinery/pkg/apis/meta/v1/unstructured", "Unstructured");
+        let unstructured = TypeName::new("k8s.io/apimachinery/pkg/apis/meta/v1/unstructured", "Unstructured");
         let content = self.field(unstructured, "Object", Kind::Map);
         Object {
             name: self.offset(OBJECT_META, "Name", Kind::String),

@@ -18,23 +18,86 @@ pub struct Site {
     pub file_offset: u64,
 }
 
-/// A function, the size of its arguments, and the program with its cookie. The probes take
-/// arguments by position, so a function whose signature changed is refused.
-const POINTS: &[(&str, u32, &str, u64)] = &[
-    ("k8s.io/apiserver/pkg/server.(*APIServerHandler).ServeHTTP", 32, "begin", 0),
-    ("k8s.io/apiserver/pkg/endpoints/filters.GetAuthorizerAttributes", 16, "authorize", 0),
+/// A function of the server, and the program that is attached to it.
+struct Point {
+    function: &'static str,
+    /// The probes take arguments by position, so a function whose arguments have another size is refused.
+    argument_bytes: u32,
+    program: &'static str,
+    /// The program reads this value to learn which of its functions it runs in.
+    cookie: u64,
+}
+
+const POINTS: &[Point] = &[
+    Point {
+        function: "k8s.io/apiserver/pkg/server.(*APIServerHandler).ServeHTTP",
+        argument_bytes: 32,
+        program: "begin",
+        cookie: 0,
+    },
+    Point {
+        function: "k8s.io/apiserver/pkg/endpoints/filters.GetAuthorizerAttributes",
+        argument_bytes: 16,
+        program: "authorize",
+        cookie: 0,
+    },
     // The writer no longer fits into registers, so the request after it takes the last one.
-    ("k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.ErrorNegotiated", 88, "fail", 8),
-    ("k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.InternalError", 40, "fail", 2),
-    ("k8s.io/apiserver/pkg/server/filters.tooManyRequests", 40, "fail", 0),
-    ("k8s.io/apimachinery/pkg/util/proxy.(*UpgradeAwareHandler).ServeHTTP", 32, "forward", 0),
-    ("k8s.io/apiserver/pkg/audit.LogRequestObject", 144, "decoded", 0),
-    ("go.etcd.io/etcd/client/v3.(*retryKVClient).Txn", 56, "txn_start", 0),
-    ("go.etcd.io/etcd/client/v3.(*txn).Commit", 8, TXN_END, 0),
-    ("net/http.(*response).WriteHeader", 16, "respond", cookie::HTTP1),
-    ("net/http.(*response).Hijack", 8, "respond", cookie::HIJACK),
-    ("net/http.(*http2responseWriterState).writeHeader", 16, "respond", cookie::HTTP2_BUNDLED),
-    ("golang.org/x/net/http2.(*responseWriterState).writeHeader", 16, "respond", cookie::HTTP2),
+    Point {
+        function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.ErrorNegotiated",
+        argument_bytes: 88,
+        program: "fail",
+        cookie: 8,
+    },
+    Point {
+        function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.InternalError",
+        argument_bytes: 40,
+        program: "fail",
+        cookie: 2,
+    },
+    Point {
+        function: "k8s.io/apiserver/pkg/server/filters.tooManyRequests",
+        argument_bytes: 40,
+        program: "fail",
+        cookie: 0,
+    },
+    Point {
+        function: "k8s.io/apimachinery/pkg/util/proxy.(*UpgradeAwareHandler).ServeHTTP",
+        argument_bytes: 32,
+        program: "forward",
+        cookie: 0,
+    },
+    Point {
+        function: "k8s.io/apiserver/pkg/audit.LogRequestObject",
+        argument_bytes: 144,
+        program: "decoded",
+        cookie: 0,
+    },
+    Point {
+        function: "go.etcd.io/etcd/client/v3.(*retryKVClient).Txn",
+        argument_bytes: 56,
+        program: "txn_start",
+        cookie: 0,
+    },
+    Point { function: "go.etcd.io/etcd/client/v3.(*txn).Commit", argument_bytes: 8, program: TXN_END, cookie: 0 },
+    Point {
+        function: "net/http.(*response).WriteHeader",
+        argument_bytes: 16,
+        program: "respond",
+        cookie: cookie::HTTP1,
+    },
+    Point { function: "net/http.(*response).Hijack", argument_bytes: 8, program: "respond", cookie: cookie::HIJACK },
+    Point {
+        function: "net/http.(*http2responseWriterState).writeHeader",
+        argument_bytes: 16,
+        program: "respond",
+        cookie: cookie::HTTP2_BUNDLED,
+    },
+    Point {
+        function: "golang.org/x/net/http2.(*responseWriterState).writeHeader",
+        argument_bytes: 16,
+        program: "respond",
+        cookie: cookie::HTTP2,
+    },
 ];
 
 const TXN_END: &str = "txn_end";
@@ -53,9 +116,9 @@ pub fn resolve(binary: &GoBinary, checks: &mut Checks) -> Vec<Site> {
         if program == TXN_END { function.error_check() } else { Ok(push) }
     };
     (POINTS.iter())
-        .filter_map(|&(name, argument_bytes, program, cookie)| {
-            let found = find(name, argument_bytes, program);
-            let file_offset = checks.note(format!("probe {name}"), found, |offset| format!("at {offset:#x}"))?;
+        .filter_map(|&Point { function, argument_bytes, program, cookie }| {
+            let found = find(function, argument_bytes, program);
+            let file_offset = checks.note(format!("probe {function}"), found, |offset| format!("at {offset:#x}"))?;
             Some(Site { program, cookie, file_offset })
         })
         .collect()
