@@ -25,7 +25,8 @@ const ENCODINGS: [&str; 5] = [
 fn claims_match_what_was_stored() -> Result<()> {
     let cluster = Cluster::start()?;
     cluster.server.install_widgets()?;
-    let (proxy, direct) = (Proxy::start(&cluster, "")?, &cluster.server.admin);
+    let mut proxy = Proxy::start(&cluster, "")?;
+    let direct = &cluster.server.admin;
     let admin = proxy.endpoint.client(&cluster.base.admin)?;
     let expect = |reply: Reply, status: u16, expected: Option<&[&str]>| -> Result<Value> {
         assert_eq!(reply.status, status, "{}", reply.body);
@@ -113,5 +114,49 @@ fn claims_match_what_was_stored() -> Result<()> {
     expect(admin.delete(WIDGETS)?, 200, Some(&["deleted widgets w"]))?;
     EchoServer::start(&cluster.base.ca)?.serve_api(direct, "far.example.com")?;
     expect(admin.post("/apis/far.example.com/v1/things?dryRun=All", &named("t"))?, 200, unknown)?;
+    proxy.capture.terminate()?;
     no_leaks(&proxy.capture, [])
+}
+
+#[test]
+fn an_error_that_follows_the_write_proves_nothing() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let proxy = Proxy::start(&cluster, "")?;
+    let direct = &cluster.server.admin;
+    let admin = proxy.endpoint.client(&cluster.base.admin)?;
+    let mut claims = vec![];
+    let mut note = |what: &'static str, reply: Reply, status: u16| -> Result<()> {
+        assert_eq!(reply.status, status, "{what}: {}", reply.body);
+        claims.extend(effects(&proxy.capture.record(reply.audit_id())?).map(|effects| (what, effects)));
+        Ok(())
+    };
+    let labelled = |value: &str| json!({"metadata": {"labels": {"step": value}}});
+    let label = |path: &str| direct.get(path).map(|reply| reply.body["metadata"]["labels"]["step"].clone());
+
+    // The server stores the object, and only then finds that it cannot format its answer.
+    let a = format!("{SECRETS}/a");
+    let as_list = admin.with("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+    note("a create as a list", as_list.post(SECRETS, &secret("a"))?, 406)?;
+    direct.get(&a)?.ok()?;
+    note("a patch as a list", as_list.patch(&a, &labelled("list"))?, 406)?;
+    assert_eq!(label(&a)?, "list");
+    let as_table = admin.with("accept", TABLE);
+    note("a patch as a table", as_table.patch(&format!("{a}?includeObject=bad"), &labelled("table"))?, 400)?;
+    assert_eq!(label(&a)?, "table");
+    note("a delete as a table", as_table.delete(&format!("{a}?includeObject=bad"))?, 400)?;
+    assert_eq!(direct.get(&a)?.status, 404);
+
+    // An eviction marks its pod before the options of its delete are checked.
+    let p = format!("{PODS}/p");
+    direct.post(PODS, &pod("p"))?.ok()?;
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "p"}, "deleteOptions": {"propagationPolicy": "bad"}});
+    note("an eviction", admin.post(&format!("{p}/eviction"), &eviction)?, 422)?;
+    assert_eq!(direct.get(&p)?.body["status"]["conditions"][0]["type"], "DisruptionTarget");
+    assert_eq!(claims, [], "these requests were stored");
+
+    let dry_run = as_list.patch(&format!("{p}?dryRun=All"), &labelled("dry"))?;
+    assert_eq!(dry_run.status, 406);
+    assert_eq!(effects(&proxy.capture.record(dry_run.audit_id())?), Some(vec![]));
+    assert_eq!(label(&p)?, Value::Null);
+    Ok(())
 }

@@ -1,12 +1,13 @@
 //! Clients that misbehave meet a limit, and others go on.
 
 use std::{
+    fs,
     io::{Read, Write},
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use lab::{
     client::{Credential, Http},
     cluster::Cluster,
@@ -38,11 +39,11 @@ fn each_limit_holds_while_others_are_served() -> Result<()> {
         assert_eq!(socket.read(&mut [0])?, 0);
     }
 
-    let huge = format!("X-Pad: {}\r\n", "x".repeat(200_000));
-    let answer = Connection::open(endpoint, admin)?.send("GET /version", huge, "").map(|head| head.status());
-    assert!(answer.as_ref().map_or(true, |status| *status == 431), "{answer:?}");
-    let reply = endpoint.client(admin)?.with("x-pad", &"x".repeat(140_000)).get("/version");
-    assert!(reply.as_ref().map_or(true, |reply| reply.status == 431), "{reply:?}");
+    // The header is only just too long, so the client has sent all of it before the proxy hangs up.
+    let padding = "x".repeat(128 << 10);
+    let answer = Connection::open(endpoint, admin)?.send("GET /version", format!("X-Pad: {padding}\r\n"), "")?;
+    assert_eq!(answer.status(), 431);
+    assert_eq!(endpoint.client_over(Http::Two, admin)?.with("x-pad", &padding).get("/version")?.status, 431);
     let many: String = (0..200).map(|n| format!("X-Pad-{n}: {}\r\n", "x".repeat(300))).collect();
     assert_eq!(Connection::open(endpoint, admin)?.send("GET /version", many, "")?.status(), 200);
 
@@ -82,4 +83,26 @@ fn each_limit_holds_while_others_are_served() -> Result<()> {
     steady.post(SECRETS, &secret("still-served"))?.ok()?;
     proxy.capture.process.wait_for_log("raise --max-connections")?;
     proxy.capture.terminate()
+}
+
+#[test]
+fn a_thousand_clients_can_connect_before_any_is_accepted() -> Result<()> {
+    const CLIENTS: usize = 1000;
+    if fs::read_to_string("/proc/sys/net/core/somaxconn")?.trim().parse::<usize>()? < CLIENTS {
+        return lab::skip("net.core.somaxconn is below 1,000");
+    }
+    let cluster = Cluster::start()?;
+    let mut proxy = Proxy::start(&cluster, "")?;
+    let address = SocketAddr::from(([127, 0, 0, 1], proxy.endpoint.port));
+
+    // A frozen proxy accepts nothing, so a client that finds no room in the kernel's queue never connects.
+    // A connection keeps its place after its client has closed it, so the test holds no sockets open.
+    proxy.capture.process.signal(Signal::STOP)?;
+    for client in 1..=CLIENTS {
+        TcpStream::connect_timeout(&address, Duration::from_secs(20))
+            .with_context(|| format!("client {client} found no room"))?;
+    }
+    proxy.capture.process.signal(Signal::CONT)?;
+    assert_eq!(proxy.endpoint.client(&cluster.base.admin)?.get(SECRETS)?.status, 200);
+    Ok(())
 }

@@ -13,7 +13,12 @@ use tokio::sync::OnceCell;
 /// Callers choose the keys, so at this size the cache starts again.
 const ENTRIES: usize = 4096;
 
-type Entry<V> = Arc<OnceCell<(V, Instant)>>;
+type Entry<V> = Arc<OnceCell<Expiring<V>>>;
+
+struct Expiring<V> {
+    value: V,
+    until: Instant,
+}
 
 pub struct Cache<K, V>(Mutex<HashMap<K, Entry<V>>>);
 
@@ -32,7 +37,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
                 entries.clear();
             }
             let entry = entries.entry(key).or_default();
-            if entry.get().is_some_and(|(_, until)| *until < Instant::now()) {
+            if entry.get().is_some_and(|known| known.until < Instant::now()) {
                 *entry = Entry::default();
             }
             entry.clone()
@@ -40,8 +45,8 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
         let answer = entry.get_or_init(|| async {
             let value = ask.await;
             let until = Instant::now() + lifetime(&value);
-            (value, until)
+            Expiring { value, until }
         });
-        answer.await.0.clone()
+        answer.await.value.clone()
     }
 }

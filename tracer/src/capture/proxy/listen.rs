@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     convert::Infallible,
     future::pending,
+    io,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -17,51 +18,34 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{Notify, Semaphore, watch},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Proxy, forward, identity::Presented};
+use super::{forward, identity::Presented, peer::Peer, state::Proxy};
 
+/// This many connections may wait to be accepted. The kernel lowers it to its own limit, `somaxconn`.
+/// A client that finds the queue full tries again only after a second or more.
+const BACKLOG: u32 = 65_535;
 const HANDSHAKE: Duration = Duration::from_secs(10);
-/// For the first request to arrive, and on HTTP/1.1 for each later one.
+/// The first request must arrive within this time, and on HTTP/1.1 so must each later one.
 const REQUEST_HEAD: Duration = Duration::from_secs(30);
 const HEADER_BYTES: u32 = 128 << 10;
 const HEADERS: usize = 512;
 const STREAMS: u32 = 250;
-/// A connection that abandons this many requests in one window is closed, to shield the server.
-const CANCELLATIONS: u32 = 500;
-const CANCELLATION_WINDOW: Duration = Duration::from_secs(10);
 
 /// Connections that have sent no request yet, oldest first, each with the means to close it.
 type Silent = Arc<Mutex<BTreeMap<u64, Arc<Notify>>>>;
 
-/// One caller's connection.
-pub struct Peer {
-    pub address: SocketAddr,
-    pub presented: Option<Presented>,
-    close: Arc<Notify>,
-    cancellations: Mutex<(Instant, u32)>,
-    _seat: OwnedSemaphorePermit,
-}
-
-impl Peer {
-    pub fn note_cancellation(&self) {
-        let (since, count) = &mut *self.cancellations.lock();
-        if since.elapsed() > CANCELLATION_WINDOW {
-            (*since, *count) = (Instant::now(), 0);
-        }
-        *count += 1;
-        if *count == CANCELLATIONS {
-            tracing::warn!(
-                "closing the connection from {}: it abandoned {CANCELLATIONS} requests within {CANCELLATION_WINDOW:?}",
-                self.address
-            );
-            self.close.notify_one();
-        }
-    }
+/// Listens as `TcpListener::bind` does, but with room for more than its 128 waiting connections.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // A restarted proxy must get its port back while the old connections are in TIME_WAIT.
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 pub async fn accept(
@@ -71,10 +55,12 @@ pub async fn accept(
     limit: usize,
     stopping: watch::Receiver<bool>,
 ) -> Infallible {
-    // Failing this only leaves the old limit, which `accept` then reports.
+    // If the limit on open files cannot be raised, the old one stays, and the loop reports when it is reached.
     let files = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.or(Some(10_240)), maximum: files });
-    let (seats, silent, mut number) = (Arc::new(Semaphore::new(limit)), Silent::default(), 0);
+    let seats = Arc::new(Semaphore::new(limit));
+    let silent = Silent::default();
+    let mut number = 0;
     let mut warned: Option<Instant> = None;
     let mut warn = |message: String| {
         if warned.is_none_or(|when| when.elapsed() > Duration::from_secs(10)) {
@@ -103,16 +89,13 @@ pub async fn accept(
         number += 1;
         let close = Arc::new(Notify::new());
         silent.lock().insert(number, close.clone());
-        let peer = Peer {
-            address,
-            presented: None,
-            close: close.clone(),
-            cancellations: Mutex::new((Instant::now(), 0)),
-            _seat: seat,
+        let peer = Peer::new(address, close.clone(), seat);
+        let on_request = {
+            let silent = silent.clone();
+            move || _ = silent.lock().remove(&number)
         };
-        let (own, silent) = (silent.clone(), silent.clone());
-        let connection =
-            serve(socket, peer, tls.clone(), proxy.clone(), stopping.clone(), move || _ = own.lock().remove(&number));
+        let connection = serve(socket, peer, tls.clone(), proxy.clone(), stopping.clone(), on_request);
+        let silent = silent.clone();
         tokio::spawn(async move {
             let too_silent = async {
                 sleep(REQUEST_HEAD).await;
@@ -140,15 +123,17 @@ async fn serve(
 ) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let stream = timeout(HANDSHAKE, tls.accept(socket)).await.ok()?.ok()?;
-    peer.presented = stream.get_ref().1.peer_certificates().and_then(Presented::new);
+    let (_, session) = stream.get_ref();
+    peer.presented = session.peer_certificates().and_then(Presented::new);
     let peer = Arc::new(peer);
 
-    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
     let service = service_fn(move |request| {
         on_request();
         forward::handle(proxy.clone(), peer.clone(), request)
     });
-    // The two kinds of connection share no trait for this.
+    // hyper_util's `auto` server has no `max_header_size` for HTTP/1.1, and with upgrades it ignores what ALPN chose.
+    // So each protocol has its own builder, and the two kinds of connection share no trait for shutting down.
     macro_rules! until_stopped {
         ($connection:expr) => {{
             let mut connection = Box::pin($connection);

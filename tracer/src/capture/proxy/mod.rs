@@ -1,20 +1,24 @@
 //! The proxy: terminates TLS, records each request, and passes it on under the caller's own
 //! identity. docs/proxy.md has the rules.
 
+mod aggregation;
+mod body_copy;
 mod cache;
+mod error;
 mod forward;
 mod identity;
 mod listen;
 mod observe;
+mod options;
+mod peer;
 mod refresh;
-mod refusal;
 mod serving;
 mod splice;
+mod state;
 mod upstream;
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -26,22 +30,22 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-pub use self::observe::decode;
 use self::{
-    identity::{Tokens, Trust},
-    observe::Aggregation,
+    aggregation::Aggregation,
+    body_copy::{CopyBudget, CopyLimits},
+    identity::Tokens,
     refresh::Refresher,
     serving::ServingCertificate,
-    upstream::Pool,
+    state::Proxy,
 };
+pub use self::{observe::decode, options::Options};
 use super::Recorder;
 use crate::{
     files,
-    kubeconfig::{Selected, Selection},
+    kubeconfig::Selected,
     metrics::METRICS,
     record::{Origin, Source, Time, Watch},
     shutdown::Shutdown,
-    tls::PairFiles,
 };
 
 /// How long a shutdown waits for requests that have no record yet.
@@ -50,38 +54,15 @@ const DRAIN: Duration = Duration::from_secs(3);
 /// How often the sinks hear that the proxy goes on.
 const BEAT: Duration = Duration::from_millis(500);
 
-pub struct Options {
-    pub cluster: Selection,
-    pub listen: Option<SocketAddr>,
-    pub serving: Option<PairFiles>,
-    pub client_ca: Option<PathBuf>,
-    pub front_proxy: Option<PairFiles>,
-    pub write_kubeconfig: Option<PathBuf>,
-    pub max_connections: usize,
-    pub data_dir: PathBuf,
-}
-
-/// What all connections share.
-struct Proxy {
-    recorder: Recorder,
-    origin: Origin,
-    /// Connections that hold no credential of the proxy's.
-    open: Pool,
-    trust: parking_lot::RwLock<Arc<Trust>>,
-    tokens: Tokens,
-    aggregation: Aggregation,
-    /// Asks for the kubeconfig to be read again.
-    credential_refused: Notify,
-    /// When each request that has no record yet arrived.
-    unrecorded: parking_lot::Mutex<Vec<Time>>,
-}
+/// The limit for each copy is above the server's own limit of 3 MiB for a request.
+const COPY_LIMITS: CopyLimits = CopyLimits { each: 4 << 20, together: 64 << 20, small: 4096 };
 
 pub fn run(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
     // One thread forwards more than an API server can answer, and no request crosses cores.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let pipeline = recorder.pipeline.clone();
     let outcome = runtime.block_on(serve(options, recorder, shutdown));
-    // This drops what is still open, and so records it.
+    // Shutting the runtime down drops the requests that are still open, and so records them.
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome.map(|watch| pipeline.watched(&Watch { until: Time::now(), goes_on: false, ..watch }))
 }
@@ -91,7 +72,7 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
     shutdown.on_request(move || _ = stop.send(true));
     files::create_private_folder(&options.data_dir)?;
     let selected = options.cluster.load()?;
-    let listener = bind(options.listen, selected.as_ref()).await?;
+    let listener = bind(options.listen, selected.as_ref())?;
     let mut address = listener.local_addr()?;
     let (serving, ca_pem) = ServingCertificate::new(options.serving.as_ref(), &options.data_dir, address.ip())?;
     let mut refresher = Refresher::new(&options, serving.clone()).await?;
@@ -102,6 +83,7 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
         trust: Arc::new(refresher.refresh().await).into(),
         tokens: Tokens::default(),
         aggregation: Aggregation::default(),
+        copy_budget: CopyBudget::new(COPY_LIMITS),
         credential_refused: Notify::new(),
         unrecorded: Default::default(),
     });
@@ -158,13 +140,12 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
 }
 
 /// By default the port follows from the cluster, so that clients outlive a restart of the proxy.
-async fn bind(address: Option<SocketAddr>, cluster: Option<&Selected>) -> Result<TcpListener> {
+fn bind(address: Option<SocketAddr>, cluster: Option<&Selected>) -> Result<TcpListener> {
     if let Some(address) = address {
-        return TcpListener::bind(address)
-            .await
+        return listen::bind(address)
             .with_context(|| format!("cannot listen on {address}; choose another address with --listen"));
     }
     let usual = cluster.map_or(0, |cluster| 30_000 + (u32::from_le_bytes(cluster.fingerprint()) % 2_000) as u16);
-    let choices = [usual, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    TcpListener::bind(choices.as_slice()).await.context("cannot listen on loopback")
+    let on_loopback = |port| listen::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    on_loopback(usual).or_else(|_| on_loopback(0)).context("cannot listen on loopback")
 }

@@ -15,9 +15,10 @@ use kube::{Api, config::AuthInfo};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Options, Proxy,
     identity::{HeaderNames, Roots, Trust, Voucher},
+    options::Options,
     serving::ServingCertificate,
+    state::Proxy,
     upstream::Pool,
 };
 use crate::{
@@ -77,7 +78,7 @@ impl Connection {
         if config.proxy_url.take().is_some() {
             tracing::warn!("whodid connects to the API server directly, and ignores proxy-url and HTTPS_PROXY");
         }
-        // A kubeconfig's `as` is the caller's own wish, and comes back with each request.
+        // A kubeconfig's `as` is the caller's own impersonation, and comes back with each request.
         let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
             &mut config.auth_info;
         (*impersonate, *impersonate_uid, *impersonate_groups, *impersonate_user_extra) = Default::default();
@@ -118,7 +119,7 @@ impl Refresher {
         Pool::new(&self.connection.with_credential(AuthInfo::default()))
     }
 
-    /// Says whether any changed. After an error the old ones all stay in use.
+    /// Says whether any file changed. After an error the old ones all stay in use.
     fn read_files(&mut self) -> Result<bool> {
         let files = Files {
             serving: self.serving_files.as_ref().map(PairFiles::read).transpose()?,
@@ -212,7 +213,8 @@ impl Refresher {
     }
 
     pub async fn keep_fresh(&mut self, proxy: &Proxy) -> Infallible {
-        let (mut refreshed, mut pause) = (Instant::now(), FILES);
+        let mut refreshed = Instant::now();
+        let mut pause = FILES;
         loop {
             let refused = tokio::select! {
                 () = sleep(FILES) => false,
@@ -235,7 +237,9 @@ impl Refresher {
                     .filter(|made| made.config.cluster_url == self.connection.config.cluster_url);
                 if let Some(connection) = made {
                     self.trust.client = connection.client.clone();
-                    (self.connection, self.voucher_is_stale, changed) = (connection, true, true);
+                    self.connection = connection;
+                    self.voucher_is_stale = true;
+                    changed = true;
                 }
             }
             if changed || is_due {

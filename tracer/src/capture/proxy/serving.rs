@@ -31,7 +31,7 @@ use crate::{
 pub struct ServingCertificate(RwLock<Arc<CertifiedKey>>);
 
 impl ServingCertificate {
-    /// Also gives the PEM that clients should trust.
+    /// Gives the certificate, and the PEM that clients should trust.
     pub fn new(given: Option<&PairFiles>, data_dir: &Path, address: IpAddr) -> Result<(Arc<Self>, String)> {
         let (pair, trusted) = match given {
             Some(files) => files.read().map(|pair| (pair.clone(), pair.cert))?,
@@ -62,11 +62,12 @@ impl ResolvesServerCert for ServingCertificate {
     }
 }
 
-/// Made once for each data folder. It signs only the proxy's own certificate, never a caller's.
+/// The local CA is made once for each data folder. It signs only the proxy's own certificate, never a caller's.
 fn local_ca(data_dir: &Path) -> Result<PairPem> {
     let paths = PairFiles { cert: data_dir.join("proxy-ca.crt"), key: data_dir.join("proxy-ca.key") };
     if !paths.cert.exists() {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "whodid proxy CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -84,7 +85,8 @@ fn issue(ca: &PairPem, address: IpAddr) -> Result<PairPem> {
         names.extend(gethostname::gethostname().into_string().ok().filter(|name| name.is_ascii()));
     }
     names.push(address.to_string());
-    let (mut params, key) = (CertificateParams::new(names)?, KeyPair::generate()?);
+    let key = KeyPair::generate()?;
+    let mut params = CertificateParams::new(names)?;
     params.distinguished_name.push(DnType::CommonName, "whodid proxy");
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
@@ -138,7 +140,7 @@ impl ClientCertVerifier for KeyPossession {
         cert: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        // By the bare key, so that a certificate which the verifier cannot parse still gets its reason.
+        // The bare key is used, so that a certificate which the verifier cannot parse still gets its reason.
         let (_, cert) = X509Certificate::from_der(cert).map_err(|_| rustls::CertificateError::BadEncoding)?;
         verify_tls13_signature_with_raw_key(
             message,

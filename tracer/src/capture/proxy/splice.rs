@@ -1,4 +1,4 @@
-//! Bytes both ways on an upgraded connection.
+//! Copies bytes both ways on an upgraded connection.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ const PARTING: Duration = Duration::from_secs(30);
 /// Either side may hang up at any time, and that is the normal end. All that the server sent
 /// reaches the caller, even if a last ping of the caller's finds the server gone.
 pub async fn splice(caller: impl AsyncRead + AsyncWrite, server: impl AsyncRead + AsyncWrite) {
-    let ((mut from_caller, mut to_caller), (mut from_server, mut to_server)) = (split(caller), split(server));
+    let (mut from_caller, mut to_caller) = split(caller);
+    let (mut from_server, mut to_server) = split(server);
     let mut up = std::pin::pin!(async {
         _ = copy(&mut from_caller, &mut to_server).await;
         _ = to_server.shutdown().await;
@@ -38,7 +39,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_late_ping_does_not_cut_the_answer_short() {
-        let ((mut caller, near), (mut server, far)) = (duplex(16), duplex(100_000));
+        let (mut caller, near) = duplex(16);
+        let (mut server, far) = duplex(100_000);
         server.write_all(&[7; 100_000]).await.unwrap();
         drop(server);
         caller.write_all(b"ping").await.unwrap();

@@ -42,8 +42,15 @@ type Verdict = Result<Arc<User>, String>;
 pub struct Presented {
     pub summary: Arc<Certificate>,
     chain: Vec<CertificateDer<'static>>,
-    /// The last verdict, the roots that gave it, and the last second for which it holds.
-    known: Mutex<Option<(Verdict, Arc<Roots>, i64)>>,
+    known: Mutex<Option<KnownVerdict>>,
+}
+
+struct KnownVerdict {
+    verdict: Verdict,
+    /// The verdict holds only for these roots.
+    roots: Arc<Roots>,
+    /// The verdict holds up to and including this second.
+    until: i64,
 }
 
 impl Presented {
@@ -56,13 +63,11 @@ impl Presented {
     }
 
     pub(super) fn verify(&self, roots: &Arc<Roots>, minor_version: Option<u32>) -> Verdict {
-        // Rounded up, since Go takes a certificate as expired from the first instant after its last second.
+        // The time is rounded up, since Go takes a certificate as expired from the first instant after its last second.
         let now = jiff::Timestamp::now().as_second() + 1;
         let mut known = self.known.lock();
-        if let Some((verdict, _, _)) =
-            known.as_ref().filter(|(_, used, until)| Arc::ptr_eq(used, roots) && now <= *until)
-        {
-            return verdict.clone();
+        if let Some(known) = known.as_ref().filter(|known| Arc::ptr_eq(&known.roots, roots) && now <= known.until) {
+            return known.verdict.clone();
         }
         let mut outcome = Err("the client certificate is not from the cluster's CA".to_owned());
         for root in &roots.0 {
@@ -76,7 +81,7 @@ impl Presented {
         let verdict = outcome.and_then(|_| {
             self.user(minor_version.unwrap_or(u32::MAX)).map_err(|cause| format!("the client certificate {cause}"))
         });
-        *known = Some((verdict.clone(), roots.clone(), until));
+        *known = Some(KnownVerdict { verdict: verdict.clone(), roots: roots.clone(), until });
         verdict
     }
 
@@ -110,7 +115,8 @@ impl Presented {
 /// Gives the last second for which the chain holds.
 fn check_chain(chain: &[CertificateDer], root: &CertificateDer, now: i64) -> Result<i64, webpki::Error> {
     let (leaf, intermediates) = chain.split_first().ok_or(webpki::Error::BadDer)?;
-    let (leaf_cert, anchors) = (EndEntityCert::try_from(leaf)?, [anchor_from_trusted_cert(root)?]);
+    let leaf_cert = EndEntityCert::try_from(leaf)?;
+    let anchors = [anchor_from_trusted_cert(root)?];
     let time = UnixTime::since_unix_epoch(Duration::from_secs((now - 1).max(0).cast_unsigned()));
     let path = leaf_cert.verify_for_usage(
         PROVIDER.signature_verification_algorithms.all,

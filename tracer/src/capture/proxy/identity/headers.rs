@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, header::*};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
-    super::upstream::Replay,
-    impersonation::Wish,
+    super::upstream::RequestBody,
+    impersonation::Impersonation,
     token::{Bearer, PROTOCOL_PREFIX},
 };
 use crate::record::User;
@@ -43,7 +43,7 @@ impl HeaderNames {
         Self { user, uid, group, extra_prefix }
     }
 
-    /// From `kube-system/extension-apiserver-authentication`.
+    /// Reads the names from `kube-system/extension-apiserver-authentication`.
     pub fn from_config_map(data: &BTreeMap<String, String>) -> Result<Self> {
         let list = |key: &str| -> Result<Vec<HeaderName>> {
             let names: Option<Vec<String>> =
@@ -67,7 +67,7 @@ impl HeaderNames {
             || self.extra_prefix.iter().any(|prefix| name.as_str().starts_with(prefix.as_str()))
     }
 
-    /// `None` unless the name and every group can be sent unaltered.
+    /// Gives the headers for `user`, or `None` unless the name and every group can be sent unaltered.
     pub(super) fn spell(&self, user: &User) -> Option<HeaderMap> {
         let value = |text: &str| HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| survives(text));
         let mut headers = HeaderMap::new();
@@ -117,10 +117,10 @@ pub fn upgrade_of(headers: &HeaderMap) -> Option<&HeaderValue> {
 }
 
 /// A request with no credential and no claim to an identity. Only this can be sent upstream.
-pub struct Stripped(Request<Replay>);
+pub struct Stripped(Request<RequestBody>);
 
 impl Stripped {
-    pub fn new(mut request: Request<Replay>, names: &HeaderNames) -> Self {
+    pub fn new(mut request: Request<RequestBody>, names: &HeaderNames) -> Self {
         let headers = request.headers_mut();
         let upgrade = upgrade_of(headers).cloned();
         let is_identity = |name: &HeaderName| {
@@ -152,14 +152,14 @@ impl Stripped {
         Self(request)
     }
 
-    /// With only what the caller brought, for a connection that holds no credential.
-    pub fn for_caller(self, bearer: Option<&Bearer>, wish: Option<&Wish>) -> Request<Replay> {
+    /// Adds only the identity that the caller brought, for a connection that holds no credential.
+    pub fn for_caller(self, bearer: Option<&Bearer>, impersonation: Option<&Impersonation>) -> Request<RequestBody> {
         let mut headers = bearer.map(|bearer| bearer.headers.clone()).unwrap_or_default();
-        headers.extend(wish.map(|wish| wish.headers.clone()).unwrap_or_default());
+        headers.extend(impersonation.map(|impersonation| impersonation.headers.clone()).unwrap_or_default());
         self.with(headers)
     }
 
-    pub(super) fn with(mut self, identity: HeaderMap) -> Request<Replay> {
+    pub(super) fn with(mut self, identity: HeaderMap) -> Request<RequestBody> {
         self.0.headers_mut().extend(identity);
         self.0
     }

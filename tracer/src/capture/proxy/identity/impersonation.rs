@@ -5,24 +5,33 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessRevie
 use kube::{Api, api::PostParams};
 use percent_encoding::percent_decode_str;
 
-use super::{super::refusal::Refusal, HeaderNames, add_standard_group};
+use super::{super::error::ProxyError, HeaderNames, add_standard_group};
 use crate::{
     k8s::{is_dns_subdomain, split_service_account},
     record::User,
 };
 
-/// Each part costs a review.
+/// Groups and extras are limited, since each costs a review.
 const MAX_PARTS: usize = 128;
 
-pub struct Wish {
+/// Says who decides whether a caller may impersonate.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Checker {
+    /// The proxy asks for reviews before it sends the request.
+    Proxy,
+    Server,
+}
+
+/// The identity that a caller asks to act as.
+pub struct Impersonation {
     asked: User,
     pub(super) headers: HeaderMap,
 }
 
-impl Wish {
-    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+impl Impersonation {
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, ProxyError> {
         let bad = |cause: &str| {
-            Refusal::new(StatusCode::BAD_REQUEST, format!("whodid proxy: the Impersonate headers {cause}"))
+            ProxyError::new(StatusCode::BAD_REQUEST, format!("whodid proxy: the Impersonate headers {cause}"))
         };
         let text = |value: &HeaderValue| String::from_utf8(value.as_bytes().to_vec()).map_err(|_| bad("are not UTF-8"));
         let first = |name| headers.get(name).map_or(Ok(String::new()), text);
@@ -44,7 +53,7 @@ impl Wish {
         if asked.groups.len() + asked.extra.values().flatten().count() > MAX_PARTS {
             return Err(bad(&format!("have more than {MAX_PARTS} groups and extras")));
         }
-        // They are spelled anew, so that the server gets exactly what was read here.
+        // The headers are spelled anew, so that the server gets exactly what was read here.
         let headers = HeaderNames::impersonation()
             .spell(&asked)
             .ok_or_else(|| bad("name no user, or have an empty or padded value"))?;
@@ -58,7 +67,7 @@ impl Wish {
             .filter(|(namespace, name)| is_label(namespace) && is_dns_subdomain(name))
     }
 
-    /// Whom the server makes of it.
+    /// Gives the user that the server makes of these headers.
     pub fn user(&self) -> User {
         let mut user = self.asked.clone();
         if let Some((namespace, _)) = self.service_account().filter(|_| user.groups.is_empty()) {
@@ -74,15 +83,15 @@ impl Wish {
         name.starts_with("system:node:") && uid.is_empty() && groups.is_empty() && extra.is_empty()
     }
 
-    /// For the proxy's own credential. Every group is named, since the server would otherwise
-    /// choose them by the proxy's rights (filters/impersonation/mode.go).
-    pub(super) fn settled_headers(&self) -> Result<HeaderMap, Refusal> {
+    /// Gives the headers to send with the proxy's own credential. Every group is named, since the server
+    /// would otherwise choose them by the proxy's rights (filters/impersonation/mode.go).
+    pub(super) fn settled_headers(&self) -> Result<HeaderMap, ProxyError> {
         let headers = HeaderNames::impersonation().spell(&self.user());
-        headers.ok_or_else(|| Refusal::unauthorized("the impersonated user cannot be passed on"))
+        headers.ok_or_else(|| ProxyError::unauthorized("the impersonated user cannot be passed on"))
     }
 
     /// Asks the server, part by part, whether it would let `caller` do this.
-    pub(super) async fn authorize(&self, caller: &User, client: &kube::Client) -> Result<(), Refusal> {
+    pub(super) async fn authorize(&self, caller: &User, client: &kube::Client) -> Result<(), ProxyError> {
         const AUTHENTICATION: &str = "authentication.k8s.io";
         let asked = &self.asked;
         let mut parts = vec![match self.service_account() {
@@ -98,7 +107,8 @@ impl Wish {
         parts.extend((!asked.uid.is_empty()).then(|| attributes(AUTHENTICATION, "uids", "", &asked.uid)));
 
         for part in parts {
-            let (resource, name) = (part.resource.clone().unwrap_or_default(), part.name.clone().unwrap_or_default());
+            let resource = part.resource.clone().unwrap_or_default();
+            let name = part.name.clone().unwrap_or_default();
             let spec = SubjectAccessReviewSpec {
                 user: Some(caller.name.clone()),
                 uid: Some(caller.uid.clone()),
@@ -111,7 +121,7 @@ impl Wish {
                 .create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() })
                 .await;
             let review =
-                review.map_err(|error| Refusal::unavailable(format!("cannot check the impersonation: {error}")))?;
+                review.map_err(|error| ProxyError::unavailable(format!("cannot check the impersonation: {error}")))?;
             if !review
                 .status
                 .is_some_and(|status| status.allowed && status.evaluation_error.is_none_or(|error| error.is_empty()))
@@ -120,7 +130,7 @@ impl Wish {
                     "{resource} {name:?} is forbidden: User {:?} cannot impersonate resource {resource:?}",
                     caller.name
                 );
-                return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+                return Err(ProxyError::new(StatusCode::FORBIDDEN, message));
             }
         }
         Ok(())
@@ -142,9 +152,9 @@ mod tests {
     fn a_nodes_bare_name_goes_upstream_with_its_groups_settled() {
         let asked =
             HeaderMap::from_iter([("impersonate-user".parse().unwrap(), HeaderValue::from_static("system:node:n"))]);
-        let wish = Wish::of(&asked).ok().flatten().unwrap();
-        assert!(wish.may_become_a_node());
-        let sent = Wish::of(&wish.settled_headers().ok().unwrap()).ok().flatten().unwrap();
-        assert!(!sent.may_become_a_node() && sent.user() == wish.user());
+        let impersonation = Impersonation::of(&asked).ok().flatten().unwrap();
+        assert!(impersonation.may_become_a_node());
+        let sent = Impersonation::of(&impersonation.settled_headers().ok().unwrap()).ok().flatten().unwrap();
+        assert!(!sent.may_become_a_node() && sent.user() == impersonation.user());
     }
 }

@@ -13,11 +13,11 @@ use http::HeaderMap;
 pub use self::{
     certificate::{Presented, Roots},
     headers::{HeaderNames, Stripped, upgrade_of},
-    impersonation::Wish,
+    impersonation::{Checker, Impersonation},
     token::{Bearer, Tokens},
     voucher::Voucher,
 };
-use super::refusal::Refusal;
+use super::error::ProxyError;
 use crate::record::User;
 
 const AUTHENTICATED: &str = "system:authenticated";
@@ -30,9 +30,9 @@ pub struct Trust {
     pub roots: Result<Arc<Roots>, String>,
     pub voucher: Result<Arc<Voucher>, String>,
     pub header_names: Arc<HeaderNames>,
-    /// Of Kubernetes. It decides what a certificate's user looks like.
+    /// The minor version of Kubernetes decides what a certificate's user looks like.
     pub minor_version: Option<u32>,
-    /// For the proxy's own questions. It never carries a caller's request.
+    /// This client asks the proxy's own questions. It never carries a caller's request.
     pub client: kube::Client,
 }
 
@@ -56,21 +56,21 @@ impl Trust {
     }
 
     /// Tries the credentials in the server's order. A bad certificate matters only if no token follows.
-    pub fn identify(&self, presented: Option<&Presented>, headers: &HeaderMap) -> Result<Caller, Refusal> {
+    pub fn identify(&self, presented: Option<&Presented>, headers: &HeaderMap) -> Result<Caller, ProxyError> {
         let verdict = match presented {
             Some(presented) => {
-                presented.verify(self.roots.as_ref().map_err(Refusal::unavailable)?, self.minor_version).map(Some)
+                presented.verify(self.roots.as_ref().map_err(ProxyError::unavailable)?, self.minor_version).map(Some)
             }
             None => Ok(None),
         };
         match (verdict, Bearer::of(headers)) {
             (Ok(Some(user)), _) => {
-                certificate::check_passable(&user).map_err(Refusal::unauthorized)?;
+                certificate::check_passable(&user).map_err(ProxyError::unauthorized)?;
                 Ok(Caller::Certificate(user))
             }
             (_, Some(bearer)) => Ok(Caller::Token(bearer)),
             (Ok(None), None) => Ok(Caller::Anonymous),
-            (Err(cause), None) => Err(Refusal::unauthorized(cause)),
+            (Err(cause), None) => Err(ProxyError::unauthorized(cause)),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     super::{
         cache::Cache,
-        upstream::{Pool, Replay, Sharing},
+        upstream::{Answer, Pool, RequestBody, Sharing},
     },
     upgrade_of,
 };
@@ -24,7 +24,7 @@ const KNOWN_FOR: Duration = Duration::from_secs(10);
 const UNKNOWN_FOR: Duration = Duration::from_secs(1);
 const REVIEW: Duration = Duration::from_secs(5);
 
-/// It cannot be printed.
+/// A caller's token. The type has no `Debug`, so that it cannot be printed.
 pub struct Bearer {
     /// The headers that carried it.
     pub(super) headers: HeaderMap,
@@ -61,7 +61,7 @@ impl Bearer {
                 offers.iter().for_each(|value| _ = bearer.headers.append(SEC_WEBSOCKET_PROTOCOL, value.clone()));
             }
         }
-        // This keeps it out of the header compression that callers share upstream.
+        // A sensitive value stays out of the header compression that callers share upstream.
         bearer.headers.values_mut().chain(&mut bearer.first).for_each(|value| value.set_sensitive(true));
         (!bearer.headers.is_empty()).then_some(bearer)
     }
@@ -84,17 +84,17 @@ impl Tokens {
     }
 }
 
-pub(super) fn review_request() -> Result<Request<Replay>> {
+pub(super) fn review_request() -> Result<Request<RequestBody>> {
     let request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
         .header(CONTENT_TYPE, "application/json")
         .header(USER_AGENT, "whodid-proxy");
-    Ok(request.body(Replay::fixed(br#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#))?)
+    Ok(request.body(RequestBody::fixed(br#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#))?)
 }
 
 /// Sends a [`review_request`], and gives the user that the server takes it for.
-pub(super) async fn who_am_i(pool: &Pool, request: Request<Replay>) -> Result<User> {
-    let (response, _stream) =
-        pool.send(request, Sharing::Exclusive).await.map_err(|refusal| anyhow::anyhow!(refusal.message))?;
+pub(super) async fn who_am_i(pool: &Pool, request: Request<RequestBody>) -> Result<User> {
+    let Answer { response, stream: _stream } =
+        pool.send(request, Sharing::Exclusive).await.map_err(|error| anyhow::anyhow!(error.message))?;
     let status = response.status();
     let body =
         Limited::new(response.into_body(), 1 << 20).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();

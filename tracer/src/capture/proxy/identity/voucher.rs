@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use http::{HeaderMap, Request, Response};
-use hyper::body::Incoming;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::{
     Api,
@@ -18,10 +17,10 @@ use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 
 use super::{
     super::{
-        refusal::Refusal,
-        upstream::{Pool, Sharing, Stream},
+        error::ProxyError,
+        upstream::{Answer, Pool, Sharing},
     },
-    AUTHENTICATED, HeaderNames, Stripped, Wish,
+    AUTHENTICATED, Checker, HeaderNames, Impersonation, Stripped,
     certificate::CREDENTIAL_ID,
     impersonation::attributes,
     token::{review_request, who_am_i},
@@ -34,7 +33,7 @@ type AddToken = BoxCloneSyncService<Request<Body>, Response<HeaderMap>, BoxError
 pub struct Voucher {
     pool: Pool,
     names: Arc<HeaderNames>,
-    /// `None` for a front proxy, where the server checks a caller's `--as` itself.
+    /// A front proxy has no reviewer, since the server checks a caller's `--as` itself.
     reviewer: Option<kube::Client>,
     token: Option<AddToken>,
 }
@@ -63,7 +62,7 @@ impl Voucher {
             );
         }
         let headers_of = service_fn(|request: Request<Body>| {
-            std::future::ready(Ok::<_, BoxError>(Response::new(request.into_parts().0.headers)))
+            std::future::ready(Ok::<_, BoxError>(Response::new(request.headers().clone())))
         });
         let token = config.auth_layer()?.map(|layer| BoxCloneSyncService::new(layer.layer(headers_of)));
         Ok(Self {
@@ -93,37 +92,37 @@ impl Voucher {
     }
 
     /// `caller` must come from a verified certificate.
-    pub async fn vouch(&self, caller: &User, wish: Option<&Wish>) -> Result<Vouched, Refusal> {
+    pub async fn vouch(&self, caller: &User, impersonation: Option<&Impersonation>) -> Result<Vouched, ProxyError> {
         let own = || {
             self.names
                 .spell(caller)
-                .ok_or_else(|| Refusal::unauthorized("the client certificate's user cannot be passed on"))
+                .ok_or_else(|| ProxyError::unauthorized("the client certificate's user cannot be passed on"))
         };
-        let mut headers = match (wish, &self.reviewer) {
+        let mut headers = match (impersonation, &self.reviewer) {
             (None, _) => own()?,
-            (Some(wish), Some(reviewer)) => {
-                Box::pin(wish.authorize(caller, reviewer)).await?;
-                wish.settled_headers()?
+            (Some(impersonation), Some(reviewer)) => {
+                Box::pin(impersonation.authorize(caller, reviewer)).await?;
+                impersonation.settled_headers()?
             }
-            (Some(wish), None) => {
+            (Some(impersonation), None) => {
                 let mut headers = own()?;
-                headers.extend(wish.headers.clone());
+                headers.extend(impersonation.headers.clone());
                 headers
             }
         };
         if let Some(token) = self.token.clone() {
             let added = token.oneshot(Request::new(Body::empty())).await;
-            headers.extend(added.map_err(|_| Refusal::unavailable("cannot renew the proxy's own token"))?.into_body());
+            headers
+                .extend(added.map_err(|_| ProxyError::unavailable("cannot renew the proxy's own token"))?.into_body());
         }
         Ok(Vouched(headers))
     }
 
-    /// Whether the proxy, and not the server, decides on a caller's `--as`.
-    pub fn reviews(&self) -> bool {
-        self.reviewer.is_some()
+    pub fn checker(&self) -> Checker {
+        if self.reviewer.is_some() { Checker::Proxy } else { Checker::Server }
     }
 
-    pub async fn send(&self, request: Stripped, vouched: Vouched) -> Result<(Response<Incoming>, Stream), Refusal> {
-        self.pool.send(request.with(vouched.0), Sharing::Multiplexed).await
+    pub async fn send(&self, request: Stripped, Vouched(identity): Vouched) -> Result<Answer, ProxyError> {
+        self.pool.send(request.with(identity), Sharing::Multiplexed).await
     }
 }

@@ -30,9 +30,9 @@ pub struct Encoding {
 pub struct Document {
     pub is_status: bool,
     pub message: String,
-    /// One for an object, and any number for a list.
+    /// An object gives one entry, and a list any number.
     pub objects: Vec<Meta>,
-    /// Of DeleteOptions, alone or in an Eviction.
+    /// This and `adds_finalizer` come from DeleteOptions, alone or in an Eviction.
     pub dry_run: Vec<String>,
     pub adds_finalizer: bool,
 }

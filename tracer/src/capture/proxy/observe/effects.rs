@@ -1,7 +1,10 @@
 //! What a proxy can know of what was stored. A real update and a no-op return the same body, and
 //! so do a real and a dry-run delete, so much stays unknown.
 
-use super::decode::{Document, Meta, Shape};
+use super::{
+    super::{aggregation::Backend, error::Delivery},
+    decode::{Document, Meta, Shape},
+};
 use crate::{
     k8s::{self, resources::is_review, uri},
     record::{Effect, ObjectRef, Op, Request},
@@ -11,18 +14,31 @@ use crate::{
 /// through a grace period or a finalizer that the server adds.
 const MAY_LINGER: [&str; 4] = ["pods", "customresourcedefinitions", "replicationcontrollers", "jobs"];
 
-pub enum Asked {
+/// Says what the proxy found in a request's body.
+pub enum RequestContent {
+    /// The body is empty, or is of a kind that tells nothing.
     Nothing,
-    Body(Document),
+    Decoded(Document),
     Unreadable,
 }
 
-pub struct Seen<'a> {
-    pub sent: bool,
-    pub is_local: bool,
+/// What the proxy saw of an exchange, beyond the fields of its record.
+pub struct Evidence<'a> {
+    pub delivery: Delivery,
+    pub backend: Backend,
+    /// The query is as the caller sent it, before redaction.
     pub query: &'a str,
-    pub asked: Asked,
+    pub content: RequestContent,
     pub answer: Option<Document>,
+}
+
+/// Says whether a request asked for a dry run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DryRun {
+    Yes,
+    No,
+    /// The proxy could not read the options, or the server may have read them otherwise.
+    Unknown,
 }
 
 /// What the request's body should be, if it is worth reading.
@@ -30,7 +46,7 @@ pub fn request_shape(request: &Request) -> Option<Shape> {
     match (request.verb.as_str(), request.object.as_ref()?.subresource.as_str()) {
         ("create", "") => Some(Shape::Object),
         ("create", "eviction") => Some(Shape::Eviction),
-        ("delete" | "deletecollection", "") => Some(Shape::DeleteOptions),
+        ("delete" | "deletecollection", subresource) if !k8s::is_channel(subresource) => Some(Shape::DeleteOptions),
         _ => None,
     }
 }
@@ -42,96 +58,135 @@ pub fn answer_shape(request: &Request) -> Option<Shape> {
         .as_ref()
         .is_some_and(|object| object.subresource.is_empty() && !is_review(&object.group, &object.resource));
     match (request.verb.as_str(), request.status?) {
-        // The message tells whether it was the impersonation that was refused.
-        (_, 403) if request.impersonated.is_some() => Some(Shape::Object),
+        // The message tells whether it was the authorizer that refused, and whether it refused the impersonation.
+        (verb, 403) if request.impersonated.is_some() || k8s::is_write(verb) => Some(Shape::Object),
         (_, _) if !is_whole => None,
         ("create" | "update" | "patch", 201) | ("delete", 200 | 202) => Some(Shape::Object),
-        ("deletecollection", 200 | 403) => Some(Shape::List),
+        ("deletecollection", 200) => Some(Shape::List),
         _ => None,
     }
 }
 
+/// Reads the request's options as k8s.io/apiserver does. The result is what the caller asked for, whatever
+/// the status and the backend: only the API server itself is known to honour it.
+pub fn dry_run(request: &Request, evidence: &Evidence) -> DryRun {
+    let Some(object) = &request.object else { return DryRun::No };
+    // A channel such as `exec` opens whatever its query says.
+    if !k8s::is_write(&request.verb) || k8s::is_channel(&object.subresource) {
+        return DryRun::No;
+    }
+    let in_query = if !uri::parameters(evidence.query, "dryRun").any(|value| value == "All") {
+        DryRun::No
+    } else if evidence.query.split('&').count() > 1000 {
+        // Go drops a whole query that has too many parameters.
+        DryRun::Unknown
+    } else {
+        DryRun::Yes
+    };
+    match (request_shape(request), &evidence.content) {
+        (_, RequestContent::Decoded(options)) if !options.dry_run.is_empty() => DryRun::Yes,
+        // A delete's body, if it has one, takes the place of the query.
+        (Some(Shape::DeleteOptions), RequestContent::Decoded(_)) => DryRun::No,
+        (Some(Shape::DeleteOptions), RequestContent::Unreadable) => DryRun::Unknown,
+        // An eviction is a dry run if either its body or its query says so.
+        (Some(Shape::Eviction), RequestContent::Unreadable) if in_query == DryRun::No => DryRun::Unknown,
+        _ => in_query,
+    }
+}
+
 /// Fills in the object's name and the effects.
-pub fn deduce(request: &mut Request, seen: &Seen) {
-    let answered = seen.answer.as_ref().and_then(|answer| answer.objects.first());
+pub fn deduce(request: &mut Request, evidence: &Evidence, dry_run: DryRun) {
+    let answered = evidence.answer.as_ref().and_then(|answer| answer.objects.first());
     if let Some(object) = request.object.as_mut().filter(|object| request.verb == "create" && object.name.is_empty()) {
-        let asked = if let Asked::Body(body) = &seen.asked { body.objects.first() } else { None };
+        let asked = if let RequestContent::Decoded(body) = &evidence.content { body.objects.first() } else { None };
         object.name = asked.and_then(|meta| meta.name.clone()).unwrap_or_default();
         if object.name.is_empty() {
             object.generate_name = asked.and_then(|meta| meta.generate_name.clone()).unwrap_or_default();
         }
-        if let Some(name) =
-            answered.and_then(|meta| meta.name.clone()).filter(|_| is_dry_run(&request.verb, seen) == Some(false))
-        {
+        if let Some(name) = answered.and_then(|meta| meta.name.clone()).filter(|_| dry_run == DryRun::No) {
             object.name = name;
         }
     }
     let mut possible = vec![];
-    request.effects = stored(request, seen, &mut possible).filter(|effects| !effects.is_empty() || possible.is_empty());
+    request.effects =
+        stored(request, evidence, dry_run, &mut possible).filter(|effects| !effects.is_empty() || possible.is_empty());
     request.possible_effects = possible;
 }
 
-/// `None` if the server may have read the request otherwise.
-fn is_dry_run(verb: &str, seen: &Seen) -> Option<bool> {
-    // Go drops a parameter that it cannot decode, and a whole query that has too many.
-    let in_query = uri::parameters(seen.query, "dryRun").any(|value| value == "All");
-    if in_query && seen.query.split('&').count() > 1000 {
-        return None;
-    }
-    match &seen.asked {
-        // A delete's body, if it has one, takes the place of the query.
-        Asked::Body(options) if verb.starts_with("delete") => Some(!options.dry_run.is_empty()),
-        Asked::Unreadable if verb.starts_with("delete") => None,
-        Asked::Body(eviction) => Some(in_query || !eviction.dry_run.is_empty()),
-        Asked::Nothing | Asked::Unreadable => Some(in_query),
+/// Says whether the authorizer refused the request, which it does before any handler runs.
+fn is_denied_by_authorizer(verb: &str, status: u16, evidence: &Evidence) -> bool {
+    let denies = |action: &str| {
+        evidence.answer.as_ref().is_some_and(|answer| answer.message.contains(&format!("\" cannot {action} resource")))
+    };
+    status == 403 && (denies(verb) || denies("impersonate"))
+}
+
+/// Says whether the API server gives this status only before it has stored anything. A status that is not
+/// listed proves nothing, such as the 406 of an answer that could not be formatted after the write
+/// (`transformResponseObject` in k8s.io/apiserver/pkg/endpoints/handlers/response.go).
+fn error_precedes_write(verb: &str, object: &ObjectRef, status: u16, query: &str) -> bool {
+    let is_pod = object.group.is_empty() && object.resource == "pods";
+    match (verb, object.subresource.as_str(), status) {
+        // A collection delete stops at the first object that fails, and the earlier ones are gone.
+        ("deletecollection", _, _) => false,
+        // An eviction writes the disruption budget and a condition of the pod before its delete can fail.
+        ("create", "eviction", _) => status == 403,
+        // A pod with no grace period is first marked and then removed, and admission and the preconditions
+        // are checked for each step (`Store.Delete`). Only a 404 is ignored after the first.
+        ("delete", "", _) if is_pod => status == 404,
+        // A Scale is made from the stored object, and a failure to make it is a 400.
+        (_, "scale", 400) => false,
+        // The options of a Table are checked only when the answer is formatted.
+        (_, _, 400) => uri::parameter(query, "includeObject").is_none(),
+        _ => matches!(status, 300..400 | 403 | 404 | 405 | 409 | 413 | 415 | 422 | 429),
     }
 }
 
-fn stored(request: &Request, seen: &Seen, possible: &mut Vec<Effect>) -> Option<Vec<Effect>> {
+/// Gives the effects that are proven, or `None` if they cannot be known.
+fn stored(request: &Request, evidence: &Evidence, dry_run: DryRun, possible: &mut Vec<Effect>) -> Option<Vec<Effect>> {
     let nothing = Some(vec![]);
-    if !seen.sent {
+    if evidence.delivery == Delivery::NotSent {
         return nothing;
     }
-    let (status, verb) = (request.status?, request.verb.as_str());
+    let status = request.status?;
+    let verb = request.verb.as_str();
     let Some(object) = &request.object else { return nothing };
     if object.subresource == "proxy" || verb == "proxy" || (k8s::is_channel(&object.subresource) && status < 400) {
         return None;
     }
-    if status == 401 || (!k8s::is_write(verb) && seen.is_local) || is_review(&object.group, &object.resource) {
+    if status == 401 || is_denied_by_authorizer(verb, status, evidence) || is_review(&object.group, &object.resource) {
         return nothing;
     }
-    if verb == "deletecollection" && status >= 400 {
-        // It stops at the first object that fails, so only the authorizer's refusal proves anything.
-        let message = &seen.answer.as_ref()?.message;
-        return nothing.filter(|_| {
-            ["\" cannot deletecollection resource", "\" cannot impersonate resource"]
-                .iter()
-                .any(|denial| message.contains(denial))
-        });
+    if !k8s::is_write(verb) {
+        return nothing.filter(|_| evidence.backend == Backend::ApiServer || status == 403);
     }
-    if status == 403 {
-        return nothing;
-    }
-    if !seen.is_local || !(200..500).contains(&status) {
+    if evidence.backend == Backend::MaybeAggregated || !(200..500).contains(&status) {
         return None;
     }
-    if status >= 300 || is_dry_run(verb, seen)? {
+    if dry_run == DryRun::Yes {
         return nothing;
+    }
+    if status >= 300 {
+        return nothing.filter(|_| error_precedes_write(verb, object, status, evidence.query));
+    }
+    if dry_run == DryRun::Unknown {
+        return None;
     }
     if !object.subresource.is_empty() || object.resource == "bindings" {
         return None;
     }
-    let answer = seen.answer.as_ref();
+    let answer = evidence.answer.as_ref();
     match (verb, status) {
         ("delete", _) => answer
             .filter(|answer| answer.is_status || answer.objects.first().is_some_and(is_removed))
             .map(|_| vec![effect(Op::Deleted, object, None)]),
         ("deletecollection", _) => {
-            let adds_finalizer = match &seen.asked {
-                Asked::Body(options) => options.adds_finalizer,
+            let adds_finalizer = match &evidence.content {
+                RequestContent::Decoded(options) => options.adds_finalizer,
                 _ => {
-                    uri::parameter(seen.query, "orphanDependents").is_some()
-                        || uri::parameter(seen.query, "propagationPolicy").is_some_and(|policy| policy != "Background")
+                    uri::parameter(evidence.query, "orphanDependents").is_some()
+                        || uri::parameter(evidence.query, "propagationPolicy")
+                            .is_some_and(|policy| policy != "Background")
                 }
             };
             let may_linger = adds_finalizer || MAY_LINGER.contains(&object.resource.as_str());
@@ -165,3 +220,6 @@ fn effect(op: Op, asked: &ObjectRef, meta: Option<&Meta>) -> Effect {
     }
     effect
 }
+
+#[cfg(test)]
+mod tests;

@@ -26,23 +26,27 @@ use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-pub use self::replay::{Handle, Replay};
-use super::refusal::Refusal;
+use self::replay::{Replay, ReplayHandle};
+use super::error::ProxyError;
+
+pub type RequestBody = Replay<Incoming>;
+pub type RequestBodyHandle = ReplayHandle<Incoming>;
 
 const CONNECT: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 10;
-/// For each HTTP/2 connection, unless the server allows fewer.
+/// Each HTTP/2 connection carries this many streams, unless the server allows fewer.
 const STREAMS: usize = 100;
 /// The connection's window has this much for every stream, so a stalled reader blocks no other.
 const STREAM_WINDOW: u32 = 512 << 10;
 const IDLE_HTTP1: usize = 32;
-/// Less than the server's 90 s, so that it never closes a connection just as it is reused.
+/// This is less than the server's 90 s, so that the server never closes a connection just as it is reused.
 const IDLE_HTTP1_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sharing {
     Multiplexed,
-    /// HTTP/1.1. The server ends any HTTP/2 connection on which it sees an unauthenticated request.
+    /// The request goes over HTTP/1.1, since the server ends any HTTP/2 connection on which it sees an
+    /// unauthenticated request.
     Exclusive,
 }
 
@@ -55,14 +59,14 @@ pub struct Pool {
     http1_tls: TlsConnector,
     http2: Mutex<Vec<Multiplexed>>,
     lacks_http2: AtomicBool,
-    /// Held while connecting, so that a burst shares one new connection.
+    /// This lock is held while connecting, so that a burst shares one new connection.
     connecting: tokio::sync::Mutex<()>,
     idle_http1: Arc<Mutex<Vec<Idle>>>,
 }
 
 #[derive(Clone)]
 struct Multiplexed {
-    sender: http2::SendRequest<Replay>,
+    sender: http2::SendRequest<RequestBody>,
     /// The most streams, or zero once the server has sent GOAWAY. The pool and the connection's
     /// task each hold one reference, and every open stream another.
     limit: Arc<AtomicUsize>,
@@ -74,11 +78,20 @@ pub struct Stream {
     _place: Option<Arc<AtomicUsize>>,
 }
 
-/// An HTTP/1.1 connection, and since when it has been unused.
-type Idle = (http1::SendRequest<Replay>, tokio::time::Instant);
+/// The API server's response, whose body is still to be read.
+pub struct Answer {
+    pub response: Response<Incoming>,
+    pub stream: Stream,
+}
+
+/// An HTTP/1.1 connection that waits for its next request.
+struct Idle {
+    sender: http1::SendRequest<RequestBody>,
+    since: tokio::time::Instant,
+}
 
 enum Sender {
-    Http1(http1::SendRequest<Replay>),
+    Http1(http1::SendRequest<RequestBody>),
     Http2(Multiplexed),
 }
 
@@ -109,13 +122,10 @@ impl Pool {
     }
 
     /// Sends again only what the server has provably not begun, so nothing is done twice.
-    pub async fn send(
-        &self,
-        request: Request<Replay>,
-        sharing: Sharing,
-    ) -> Result<(Response<Incoming>, Stream), Refusal> {
+    pub async fn send(&self, request: Request<RequestBody>, sharing: Sharing) -> Result<Answer, ProxyError> {
         let (head, body) = request.into_parts();
-        let (handle, is_upgrade) = (body.handle(), head.headers.contains_key(header::UPGRADE));
+        let handle = body.handle();
+        let is_upgrade = head.headers.contains_key(header::UPGRADE);
         let mut body = Some(body);
         for _ in 0..ATTEMPTS {
             let Some(body) = body.take().or_else(|| handle.again()) else { break };
@@ -123,11 +133,11 @@ impl Pool {
                 .sender(if is_upgrade || self.lacks_http2.load(Relaxed) { Sharing::Exclusive } else { sharing })
                 .await;
             let failure = match sender.map_err(|error| {
-                Refusal::unavailable(error.context(format!("cannot reach the API server at {}", self.authority)))
+                ProxyError::unavailable(error.context(format!("cannot reach the API server at {}", self.authority)))
             })? {
                 Sender::Http2(Multiplexed { mut sender, limit }) => {
                     match sender.try_send_request(self.address(&head, body, Version::HTTP_2)?).await {
-                        Ok(response) => return Ok((response, Stream { _place: Some(limit) })),
+                        Ok(response) => return Ok(Answer { response, stream: Stream { _place: Some(limit) } }),
                         Err(failure) => {
                             if http2_error(failure.error()).is_some_and(h2::Error::is_go_away) {
                                 limit.store(0, Relaxed);
@@ -143,26 +153,27 @@ impl Pool {
                             if !is_upgrade {
                                 self.reuse(sender);
                             }
-                            return Ok((response, Stream::default()));
+                            return Ok(Answer { response, stream: Stream::default() });
                         }
                         Err(failure) => failure,
                     }
                 }
             };
             if !was_not_begun(&failure) {
-                return Err(Refusal::broken(
+                return Err(ProxyError::broken(
                     anyhow::Error::new(failure.into_error()).context("the API server did not answer"),
                 ));
             }
         }
-        Err(Refusal::unavailable("the API server closed the connection before it took the request"))
+        Err(ProxyError::unavailable("the API server closed the connection before it took the request"))
     }
 
-    fn address(&self, head: &Parts, body: Replay, version: Version) -> Result<Request<Replay>, Refusal> {
-        let bad = |_| Refusal::new(http::StatusCode::BAD_REQUEST, "whodid proxy: the request's path is not valid");
+    fn address(&self, head: &Parts, body: RequestBody, version: Version) -> Result<Request<RequestBody>, ProxyError> {
+        let bad = |_| ProxyError::new(http::StatusCode::BAD_REQUEST, "whodid proxy: the request's path is not valid");
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.version_mut(), *request.headers_mut()) =
-            (head.method.clone(), version, head.headers.clone());
+        *request.method_mut() = head.method.clone();
+        *request.version_mut() = version;
+        *request.headers_mut() = head.headers.clone();
         let mut uri = match head.uri.path_and_query() {
             Some(path) if self.prefix.is_empty() => Uri::builder().path_and_query(path.clone()),
             path => Uri::builder().path_and_query(format!("{}{}", self.prefix, path.map_or("/", |path| path.as_str()))),
@@ -183,7 +194,7 @@ impl Pool {
         if let Some(sender) = self.pooled(sharing) {
             return Ok(sender);
         }
-        // Boxed, since a handshake's state would otherwise be part of every request.
+        // The future is boxed, since a handshake's state would otherwise be part of every request.
         Box::pin(timeout(CONNECT, self.connect(sharing))).await.context("connecting timed out")?
     }
 
@@ -196,15 +207,15 @@ impl Pool {
             return connections.iter().find(has_room).cloned().map(Sender::Http2);
         }
         let mut idle = self.idle_http1.lock();
-        idle.retain(|(sender, since)| sender.is_ready() && since.elapsed() < IDLE_HTTP1_FOR);
-        idle.pop().map(|(sender, _)| Sender::Http1(sender))
+        idle.retain(|Idle { sender, since }| sender.is_ready() && since.elapsed() < IDLE_HTTP1_FOR);
+        idle.pop().map(|Idle { sender, .. }| Sender::Http1(sender))
     }
 
-    fn reuse(&self, mut sender: http1::SendRequest<Replay>) {
+    fn reuse(&self, mut sender: http1::SendRequest<RequestBody>) {
         let idle = self.idle_http1.clone();
         tokio::spawn(async move {
             if sender.ready().await.is_ok() && idle.lock().len() < IDLE_HTTP1 {
-                idle.lock().push((sender, tokio::time::Instant::now()));
+                idle.lock().push(Idle { sender, since: tokio::time::Instant::now() });
             }
         });
     }
@@ -228,7 +239,8 @@ impl Pool {
             return Ok(sender);
         }
         let stream = self.dial(&self.http2_tls).await?;
-        if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+        let (_, session) = stream.get_ref();
+        if session.alpn_protocol() != Some(b"h2") {
             self.lacks_http2.store(true, Relaxed);
             return http1(stream).await;
         }
@@ -263,7 +275,7 @@ fn http2_error(error: &hyper::Error) -> Option<&h2::Error> {
 }
 
 /// h2 reports a GOAWAY only on the streams after the last one that the server took (RFC 9113, 6.8).
-fn was_not_begun(failure: &TrySendError<Request<Replay>>) -> bool {
+fn was_not_begun(failure: &TrySendError<Request<RequestBody>>) -> bool {
     let refused = |error: &h2::Error| {
         error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
     };

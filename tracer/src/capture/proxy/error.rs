@@ -1,20 +1,26 @@
-//! Answers that the proxy gives itself, as the API server would word them.
+//! Errors that the proxy answers with itself, as the API server would word them.
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
 use serde_json::json;
 
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct ProxyError {
     pub status: StatusCode,
     pub message: String,
-    /// The request may have reached the server.
-    pub was_sent: bool,
+    pub delivery: Delivery,
 }
 
-impl Refusal {
+/// Says whether a request can have reached the API server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    NotSent,
+    MaybeSent,
+}
+
+impl ProxyError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), was_sent: false }
+        Self { status, message: message.into(), delivery: Delivery::NotSent }
     }
 
     pub fn unauthorized(cause: impl std::fmt::Display) -> Self {
@@ -26,9 +32,13 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("whodid proxy: {message:#}"))
     }
 
-    /// The outcome is unknown.
+    /// The request may have reached the server, and its outcome is unknown.
     pub fn broken(message: impl std::fmt::Display) -> Self {
-        Self { status: StatusCode::BAD_GATEWAY, message: format!("whodid proxy: {message:#}"), was_sent: true }
+        Self {
+            status: StatusCode::BAD_GATEWAY,
+            message: format!("whodid proxy: {message:#}"),
+            delivery: Delivery::MaybeSent,
+        }
     }
 
     pub fn response(&self) -> Response<Bytes> {
