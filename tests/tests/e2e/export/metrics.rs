@@ -26,14 +26,17 @@ fn get(port: u16, path: &str) -> Result<(u16, String)> {
     Ok((head.status(), body))
 }
 
-/// Zero if the series does not exist yet.
+/// Fails if the series does not exist.
 pub fn metric(port: u16, series: &str) -> Result<u64> {
-    let text = get(port, "/metrics")?.1;
-    text.lines()
-        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '))
-        .unwrap_or("0")
-        .parse()
-        .context("not a count")
+    metric_if_present(port, series)?.with_context(|| format!("there is no series {series}"))
+}
+
+/// Some series appear only with their first count, and a test may wait for that.
+pub fn metric_if_present(port: u16, series: &str) -> Result<Option<u64>> {
+    let (status, text) = get(port, "/metrics")?;
+    assert_eq!(status, 200, "{text}");
+    let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value.map(str::parse).transpose().with_context(|| format!("{series} is not a count"))
 }
 
 #[test]

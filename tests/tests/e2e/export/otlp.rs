@@ -17,7 +17,7 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use super::metrics::metric;
+use super::metrics::{metric, metric_if_present};
 use crate::checks::no_leaks;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -165,7 +165,8 @@ fn the_collectors_receiver_takes_both_signals_over_both_protocols() -> Result<()
         (0..5).try_for_each(|_| admin.post(SECRETS, &generated("s-"))?.ok().map(drop))?;
         for signal in ["traces", "logs"] {
             wait_until(signal, || {
-                Ok(metric(metrics, &format!(r#"whodid_exported_records_total{{signal="{signal}"}}"#))? == 5)
+                let series = format!(r#"whodid_exported_records_total{{signal="{signal}"}}"#);
+                Ok(metric_if_present(metrics, &series)? == Some(5))
             })?;
         }
         assert_eq!(metric(metrics, r#"whodid_lost_records_total{cause="otlp"}"#)?, 0);
