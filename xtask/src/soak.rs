@@ -18,7 +18,7 @@ use lab::{
     process::output,
     workload::{self, Caller},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// In each cycle, each caller sends this many rounds of the mixed workload, and this many reads.
 const ROUNDS: usize = 6;
@@ -60,13 +60,81 @@ struct Recorded {
     truncated: Value,
 }
 
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Agreed,
+    Truncated,
+    WrongCaller,
+    OtherDifference,
+}
+
+/// Gives the facts that a name in `truncated` excuses, as JSON pointers.
+fn excused_by(field: &str) -> &'static [&'static str] {
+    match field {
+        "verb" => &["/verb"],
+        "status" => &["/status"],
+        // A URI that is cut in its path has lost its query too.
+        "path" => &["/uri"],
+        "query" => &["/uri/query"],
+        "object" => &["/object/0", "/object/1", "/object/2", "/object/3", "/object/4"],
+        "object.name" => &["/object/5"],
+        "user" => &["/user"],
+        "user.uid" => &["/user/1"],
+        "user.groups" => &["/user/2"],
+        "user.extra" => &["/user/3"],
+        "impersonated" => &["/impersonated"],
+        "impersonated.uid" => &["/impersonated/1"],
+        "impersonated.groups" => &["/impersonated/2"],
+        "impersonated.extra" => &["/impersonated/3"],
+        "client" => &["/addresses", "/userAgent"],
+        "client.address" | "client.forwardedFor" => &["/addresses"],
+        "client.userAgent" => &["/userAgent"],
+        _ => &[],
+    }
+}
+
+impl Recorded {
+    fn compare(&self, audited: &Value) -> Verdict {
+        if self.facts == *audited {
+            return Verdict::Agreed;
+        }
+        let [ours, theirs] = [&self.facts, audited].map(|facts| self.without_excused(facts));
+        let is_other_caller = |key: &&str| {
+            // A mark excuses a name that is missing, and never another person's name.
+            let name = &self.facts[key][0];
+            ours[key] != theirs[key] || (!name.is_null() && *name != audited[key][0])
+        };
+        if ["user", "impersonated"].iter().any(is_other_caller) {
+            Verdict::WrongCaller
+        } else if ours == theirs {
+            Verdict::Truncated
+        } else {
+            Verdict::OtherDifference
+        }
+    }
+
+    /// Blanks each of `facts` that this record names in `truncated`.
+    fn without_excused(&self, facts: &Value) -> Value {
+        let uri = text(&facts["uri"]);
+        let (path, query) = uri.split_once('?').unwrap_or((uri, ""));
+        let mut rest = facts.clone();
+        rest["uri"] = json!({"path": path, "query": query});
+        for pointer in self.truncated.as_array().into_iter().flatten().flat_map(|field| excused_by(text(field))) {
+            if let Some(fact) = rest.pointer_mut(pointer) {
+                *fact = Value::Null;
+            }
+        }
+        rest
+    }
+}
+
 /// Joins audit events with records by Audit-ID, and forgets each pair once it is compared.
 #[derive(Default)]
 struct Comparison {
     events: HashMap<String, (Instant, Value)>,
     records: HashMap<String, (Instant, Recorded)>,
     agreed: usize,
-    /// They differ, and the record itself says that it could not read something.
+    /// These differ only in fields that the record itself says it could not read.
     truncated: usize,
     /// Audited and never recorded.
     lost: usize,
@@ -116,22 +184,16 @@ impl Comparison {
         Ok(())
     }
 
-    fn judge(&mut self, Recorded { facts: ours, truncated }: &Recorded, theirs: &Value) {
-        if ours == theirs {
-            self.agreed += 1;
-            return;
+    fn judge(&mut self, recorded: &Recorded, audited: &Value) {
+        let verdict = recorded.compare(audited);
+        if verdict != Verdict::Agreed {
+            eprintln!("recorded {}, truncated: {}\n audited {audited}", recorded.facts, recorded.truncated);
         }
-        eprintln!("recorded {ours}, truncated: {truncated}\n audited {theirs}");
-        let is_other_caller = |key: &&str| match (&ours[key], &theirs[key]) {
-            (ours, theirs) if truncated.is_null() => ours != theirs,
-            (ours, theirs) => !ours[0].is_null() && ours[0] != theirs[0],
-        };
-        if ["user", "impersonated"].iter().any(is_other_caller) {
-            self.wrong_callers += 1;
-        } else if truncated.is_null() {
-            self.other_differences += 1;
-        } else {
-            self.truncated += 1;
+        match verdict {
+            Verdict::Agreed => self.agreed += 1,
+            Verdict::Truncated => self.truncated += 1,
+            Verdict::WrongCaller => self.wrong_callers += 1,
+            Verdict::OtherDifference => self.other_differences += 1,
         }
     }
 }
@@ -206,5 +268,43 @@ impl Args {
         ensure!(is_whole, "the records do not agree with the audit log");
         ensure!(truncated <= sent / TRUNCATED_ONE_IN, "too many records lack a field");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_excuses_only_the_field_that_it_names() {
+        let whole = json!({
+            "verb": "get", "path": "/a", "query": "b=c", "status": 200,
+            "object": {"resource": "secrets", "name": "s"},
+            "user": {"name": "alice", "uid": "1", "groups": ["g"]},
+            "client": {"address": "127.0.0.1", "userAgent": "caller/1"},
+        });
+        let audited = facts_of_record(&whole);
+        for (mark, changed, value, expected) in [
+            ("client.address", "/verb", json!("get"), Verdict::Agreed),
+            ("client.address", "/client/address", Value::Null, Verdict::Truncated),
+            ("client.address", "/status", json!(404), Verdict::OtherDifference),
+            ("client.address", "/user/groups", json!([]), Verdict::WrongCaller),
+            ("client.address", "/user", Value::Null, Verdict::WrongCaller),
+            ("effects", "/client/address", Value::Null, Verdict::OtherDifference),
+            ("query", "/query", json!("b"), Verdict::Truncated),
+            ("query", "/path", json!("/z"), Verdict::OtherDifference),
+            ("object.name", "/object/name", json!(""), Verdict::Truncated),
+            ("object.name", "/object/resource", json!("pods"), Verdict::OtherDifference),
+            ("object", "/object/name", json!(""), Verdict::OtherDifference),
+            ("user.groups", "/user/groups", json!([]), Verdict::Truncated),
+            ("user.groups", "/user/uid", json!("2"), Verdict::WrongCaller),
+            ("user", "/user", Value::Null, Verdict::Truncated),
+            ("user", "/user/name", json!("bob"), Verdict::WrongCaller),
+        ] {
+            let mut record = whole.clone();
+            *record.pointer_mut(changed).unwrap() = value;
+            let recorded = Recorded { facts: facts_of_record(&record), truncated: json!([mark]) };
+            assert_eq!(recorded.compare(&audited), expected, "{changed} differs, and {mark} is marked");
+        }
     }
 }
