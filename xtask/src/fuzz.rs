@@ -43,3 +43,18 @@ impl Args {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_fuzz_target_is_compiled_with_the_workspace() -> Result<()> {
+        let manifest = include_str!("../Cargo.toml");
+        for entry in fs::read_dir(workspace().join("fuzz/fuzz_targets"))? {
+            let path = format!("../fuzz/fuzz_targets/{}", entry?.file_name().display());
+            assert!(manifest.contains(&path), "add {path} to the examples in xtask/Cargo.toml");
+        }
+        Ok(())
+    }
+}
