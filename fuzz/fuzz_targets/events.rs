@@ -4,9 +4,10 @@
 use whodid::{
     capture::ebpf::{
         assemble::Assembler,
-        event::{Event, encode},
+        event::{ProbeEvent, encode},
     },
     k8s::uri::Redaction,
+    pipeline::sanitize,
     record::{Origin, Record},
     render::Format,
 };
@@ -32,19 +33,22 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, &[u8])| {
         };
         encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 31), *value)).collect::<Vec<_>>())
     });
-    let mut assembler = Assembler::new(Origin::default(), "/".into(), Redaction::On);
+    let mut assembler = Assembler::new(Origin::default(), "/".into());
     for bytes in events.chain([noise.into()]) {
-        Event::decode(&bytes, None).inspect(|event| assembler.add(event));
+        ProbeEvent::decode(&bytes, None).inspect(|event| assembler.add(event));
     }
-    assembler.expire(u64::MAX);
-    for record in &assembler.records {
+    assembler.finish_all(u64::MAX);
+    for record in &mut assembler.records {
+        if let Record::Request(request) = record {
+            sanitize(request, Redaction::On);
+        }
         for format in [Format::Text, Format::Json, Format::Audit] {
             let mut line = vec![];
             format.write(&mut line, record).unwrap();
             // Nothing that a caller sends may start a line of its own.
             assert!(!line.trim_ascii_end().contains(&b'\n'));
             if format == Format::Json {
-                assert_eq!(&serde_json::from_slice::<Record>(&line).unwrap(), record);
+                assert_eq!(&serde_json::from_slice::<Record>(&line).unwrap(), &*record);
             }
         }
     }

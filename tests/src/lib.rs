@@ -16,7 +16,9 @@ pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod raw;
+pub mod released;
 pub mod scene;
+pub mod webhook;
 pub mod workload;
 
 use std::{

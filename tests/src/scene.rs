@@ -11,7 +11,6 @@ use crate::{
     cluster::Cluster,
     process::output,
     proxy::Proxy,
-    wait_until,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,16 +67,7 @@ impl Scene {
         Ok(command)
     }
 
-    /// Waits until the store has every request that has been answered.
-    pub fn settle(&self) -> Result<()> {
-        let marker = self.cluster.base.fresh_path("marker");
-        let name = marker.file_name().unwrap_or_default().to_string_lossy();
-        self.admin.delete(&format!("/apis/lab.example.com/v1/markers/{name}"))?;
-        wait_until("the store", || Ok(!output(&mut self.command(&format!("log --name {name}"))?)?.is_empty()))
-    }
-
     pub fn ask(&self, arguments: &str) -> Result<String> {
-        self.settle()?;
         output(&mut self.command(arguments)?)
     }
 

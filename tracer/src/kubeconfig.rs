@@ -3,6 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,25 +12,21 @@ use kube::config::{Cluster, KubeConfigOptions, Kubeconfig, NamedExtension};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
-use crate::files;
+use crate::{files, k8s::authority};
 
 /// Marks a cluster as a proxy, and names its data folder.
 const EXTENSION: &str = "whodid";
 
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Cluster")]
+/// Which kubeconfig and context the user named. What is `None` is found as kubectl finds it.
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// The kubeconfig to use [default: $KUBECONFIG, else ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The context to use [default: the current one]
-    #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
 }
 
 /// A kubeconfig cut down to one context.
 pub struct Selected {
-    /// For messages.
+    /// The files that it was read from, for messages.
     pub origin: String,
     config: Kubeconfig,
 }
@@ -97,8 +94,8 @@ fn select(mut config: Kubeconfig, name: Option<&String>) -> Result<Kubeconfig> {
 }
 
 impl Selected {
-    fn cluster(&self) -> (&str, Option<&Cluster>) {
-        self.config.clusters.first().map_or(("", None), |named| (&named.name, named.cluster.as_ref()))
+    fn cluster(&self) -> Option<&Cluster> {
+        self.config.clusters.first()?.cluster.as_ref()
     }
 
     pub async fn connection(&self) -> Result<kube::Config> {
@@ -110,22 +107,31 @@ impl Selected {
         self.config.contexts.first()?.context.as_ref()?.namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
 
+    /// The names of the cluster's certificate authorities. It is empty if the kubeconfig has none.
+    pub fn authorities(&self) -> Vec<Arc<str>> {
+        let pem = self.cluster().and_then(|cluster| match &cluster.certificate_authority_data {
+            Some(data) => BASE64_STANDARD.decode(data.trim()).ok(),
+            None => std::fs::read(cluster.certificate_authority.as_ref()?).ok(),
+        });
+        authority::names(&pem.unwrap_or_default())
+    }
+
     /// If this kubeconfig was written by a proxy, that proxy's data folder.
     pub fn proxy_folder(&self) -> Option<PathBuf> {
-        let extension = self.cluster().1?.extensions.as_ref()?.iter().find(|extension| extension.name == EXTENSION)?;
+        let extension = self.cluster()?.extensions.as_ref()?.iter().find(|extension| extension.name == EXTENSION)?;
         Some(extension.extension["dataDir"].as_str()?.into())
     }
 
     /// Tells clusters apart, also those of one name.
     pub fn fingerprint(&self) -> [u8; 4] {
-        let server = self.cluster().1.and_then(|cluster| cluster.server.as_deref()).unwrap_or_default();
+        let server = self.cluster().and_then(|cluster| cluster.server.as_deref()).unwrap_or_default();
         *digest(&SHA256, server.as_bytes()).as_ref().first_chunk().unwrap_or(&[0; 4])
     }
 
     /// Where a proxy for this cluster keeps its data by default.
     pub fn default_folder(&self) -> Option<PathBuf> {
-        let name: String =
-            self.cluster().0.chars().take(48).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        let cluster = &self.config.clusters.first()?.name;
+        let name: String = cluster.chars().take(48).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         Some(
             dirs::state_dir()
                 .or_else(dirs::data_local_dir)?

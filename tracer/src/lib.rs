@@ -4,23 +4,24 @@
 //! the project's own tests and benchmarks.
 #![doc(hidden)]
 
+pub mod app;
+pub mod archive;
 pub mod capture;
 pub mod cli;
-mod cluster;
+pub mod export;
 mod files;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 pub mod gobin;
+mod health;
 pub mod k8s;
 pub mod kubeconfig;
-mod metrics;
+pub mod metrics;
 pub mod pipeline;
 mod plain_http;
-pub mod policy;
 pub mod query;
 pub mod record;
 pub mod render;
 pub mod shutdown;
-pub mod sink;
 pub mod store;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod sys;

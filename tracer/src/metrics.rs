@@ -1,13 +1,7 @@
-//! Prometheus metrics and health. No label's value comes from a caller, and no record is served.
+//! Prometheus metrics. No label's value comes from a caller.
 
-use std::{
-    collections::BTreeMap,
-    net::{SocketAddr, TcpListener},
-    sync::LazyLock,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result};
-use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode,
@@ -15,19 +9,19 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::plain_http;
-
-/// One label, with a value from a fixed set.
+/// A metric with one label, whose values are from a fixed set.
 pub type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 
-#[derive(Default)]
+/// Clones share their values.
+#[derive(Clone, Default)]
 pub struct Metrics {
     pub records: Labelled<Counter>,
-    pub lost: Labelled<Counter>,
+    lost: Labelled<Counter>,
     pub exported: Labelled<Counter>,
     export_lag: Labelled<Gauge>,
     /// The lag is worked out from these when it is asked for, since a blocked exporter cannot say.
-    exports: Mutex<BTreeMap<&'static str, Export>>,
+    exports: Arc<Mutex<BTreeMap<&'static str, ExportProgress>>>,
+    /// The number of the store's newest record.
     pub last_stored: Gauge,
     pub attached: Gauge,
     pub untraceable: Gauge,
@@ -35,13 +29,11 @@ pub struct Metrics {
 }
 
 #[derive(Default)]
-struct Export {
+struct ExportProgress {
     queued: Gauge,
     /// The number of the last record exported from the store.
     position: Option<Gauge>,
 }
-
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
 impl Metrics {
     pub fn lose(&self, cause: &'static str, count: u64) {
@@ -56,7 +48,8 @@ impl Metrics {
         self.exports.lock().entry(signal).or_default().position.get_or_insert_default().clone()
     }
 
-    fn scrape(&self, registry: &Registry) -> Option<String> {
+    /// The current values as OpenMetrics text. `registry` comes from [`Self::registry`].
+    pub fn scrape(&self, registry: &Registry) -> Option<String> {
         for (signal, export) in &*self.exports.lock() {
             let in_store =
                 export.position.as_ref().map_or(0, |position| (self.last_stored.get() - position.get()).max(0));
@@ -66,7 +59,7 @@ impl Metrics {
         encode(&mut text, registry).ok().map(|()| text)
     }
 
-    fn registry(&self) -> Registry {
+    pub fn registry(&self) -> Registry {
         let mut registry = Registry::with_prefix("whodid");
         registry.register("records", "Records made, by kind", self.records.clone());
         registry.register(
@@ -96,31 +89,4 @@ impl Metrics {
         }
         registry
     }
-
-    fn readiness(&self) -> (StatusCode, &'static str) {
-        match (self.attached.get(), self.untraceable.get()) {
-            (_, 1..) => (StatusCode::SERVICE_UNAVAILABLE, "an API server cannot be traced; the log says why\n"),
-            (..1, _) => (StatusCode::SERVICE_UNAVAILABLE, "no API server is traced\n"),
-            _ => (StatusCode::OK, "ok\n"),
-        }
-    }
-}
-
-/// Serves on a thread of its own until the program ends.
-pub fn serve(address: SocketAddr) -> Result<()> {
-    let listener = TcpListener::bind(address)
-        .with_context(|| format!("cannot serve metrics on {address}; change --metrics-listen"))?;
-    tracing::info!("serving metrics on http://{}/metrics", listener.local_addr()?);
-    let registry = METRICS.registry();
-    plain_http::serve("metrics", listener, move |request| {
-        let response = match (request.method(), request.uri().path()) {
-            (&Method::GET | &Method::HEAD, "/metrics") if let Some(text) = METRICS.scrape(&registry) => {
-                plain_http::response(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
-            }
-            (&Method::GET | &Method::HEAD, "/healthz") => plain_http::text((StatusCode::OK, "ok\n")),
-            (&Method::GET | &Method::HEAD, "/readyz") => plain_http::text(METRICS.readiness()),
-            _ => plain_http::text((StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n")),
-        };
-        std::future::ready(response)
-    })
 }

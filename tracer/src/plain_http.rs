@@ -1,6 +1,6 @@
 //! A small HTTP/1.1 server, on a thread of its own.
 
-use std::{convert::Infallible, net::TcpListener, sync::Arc, thread, time::Duration};
+use std::{convert::Infallible, net::TcpListener, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -9,6 +9,8 @@ use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{task::AbortHandle, time::sleep};
+
+use crate::shutdown::Shutdown;
 
 /// Past this many the oldest is closed, so that idle ones cannot lock a health check out.
 const CONNECTIONS: usize = 64;
@@ -23,19 +25,20 @@ pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<
     response
 }
 
-pub fn text((status, body): (StatusCode, impl Into<Bytes>)) -> Response {
+pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
     response(status, "text/plain; charset=utf-8", body)
 }
 
 pub fn serve<F: Future<Output = Response> + Send + 'static>(
     name: &str,
     listener: TcpListener,
+    shutdown: &Shutdown,
     handle: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static,
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
-    let (listener, handle) =
-        (runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?, Arc::new(handle));
+    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+    let handle = Arc::new(handle);
     let accept = async move {
         let mut open = Vec::<AbortHandle>::new();
         loop {
@@ -56,6 +59,6 @@ pub fn serve<F: Future<Output = Response> + Send + 'static>(
             open.push(tokio::spawn(http.serve_connection(TokioIo::new(socket), service)).abort_handle());
         }
     };
-    thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(accept))?;
+    shutdown.spawn(name, move || runtime.block_on(accept))?;
     Ok(())
 }

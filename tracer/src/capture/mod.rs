@@ -1,4 +1,4 @@
-//! The two ways of seeing requests. Both feed a [`crate::pipeline::Pipeline`].
+//! The ways of seeing requests. Each feeds a [`Pipeline`], and declares what its records prove.
 
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 pub mod ebpf;
@@ -6,12 +6,13 @@ pub mod proxy;
 
 use std::sync::Arc;
 
-use crate::{k8s::uri::Redaction, pipeline::Pipeline};
+use crate::{health, metrics::Metrics, pipeline::Pipeline};
 
 /// What every capture is given.
 #[derive(Clone)]
 pub struct Recorder {
-    pub node: Arc<str>,
-    pub redaction: Redaction,
     pub pipeline: Arc<Pipeline>,
+    pub metrics: Metrics,
+    /// The capture's say in whether the program is ready.
+    pub readiness: health::Part,
 }

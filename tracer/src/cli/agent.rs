@@ -39,6 +39,6 @@ impl Args {
         // Before the store, whose folder an ordinary user could not create either.
         ebpf::Check::require_all(&ebpf::host::checks())?;
         let data_dir = self.capture.data_dir.clone().unwrap_or_else(|| store::AGENT_FOLDER.into());
-        self.capture.run(&data_dir, |recorder, shutdown| ebpf::run(&options, recorder, shutdown))
+        self.capture.start(&data_dir)?.run(|recorder, shutdown| ebpf::run(&options, recorder, shutdown))
     }
 }

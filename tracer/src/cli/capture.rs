@@ -4,29 +4,24 @@ use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 
-use super::values;
+use super::values::{self, one_of};
 use crate::{
-    capture::Recorder,
+    app::{self, App, StoreConfig},
+    export::{
+        otlp::config::{Overrides, Protocol, Signal},
+        stdout::Printing,
+    },
     k8s::uri::Redaction,
-    metrics,
-    pipeline::{self, Pipeline},
-    policy::Policy,
-    query,
+    pipeline::{self, policy::Policy},
     render::Format,
     shutdown::Shutdown,
-    sink::{
-        Sink,
-        otlp::{self, Backlog, Exporter},
-        stdout::Stdout,
-    },
-    store::{Feed, Limits, Store},
+    store::Limits,
 };
 
 #[derive(clap::Args)]
@@ -35,7 +30,10 @@ use crate::{
 pub struct Args {
     /// What to print [default: text on a terminal, else json]
     #[arg(short, long, value_name = "FORMAT", ignore_case = true)]
-    output: Option<Output>,
+    output: Option<Printed>,
+    /// Print coverage records too
+    #[arg(long)]
+    coverage: bool,
     /// Which requests to record
     #[arg(long, value_name = "WHAT", default_value = "writes", ignore_case = true)]
     record: Recorded,
@@ -48,6 +46,9 @@ pub struct Args {
     /// The name to put in each record [default: the host name]
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
     node_name: Option<String>,
+    /// The cluster's name in each record [default: one made from its certificate authority]
+    #[arg(long, value_name = "NAME", value_parser = values::cluster_name)]
+    cluster_name: Option<String>,
     /// The folder for the store [default: /var/lib/whodid; for the proxy, one for each cluster in your state folder]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -69,12 +70,29 @@ pub struct Args {
     /// Answer queries on this loopback address, for `kubectl whodid`. Whoever can connect may read the store
     #[arg(long, value_name = "ADDR", value_parser = values::loopback, conflicts_with = "no_store")]
     query_listen: Option<SocketAddr>,
+    /// Make a thread panic at a request with the user agent `panic`, to test what follows
+    #[arg(long, value_name = "THREAD", hide = true)]
+    test_panic: Option<String>,
     #[command(flatten)]
-    otlp: otlp::config::Flags,
+    otlp: OtlpArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Export (the standard OTEL_EXPORTER_OTLP_* variables work too)")]
+struct OtlpArgs {
+    /// Send records to this OTLP collector, such as http://collector:4318
+    #[arg(long, value_name = "URL")]
+    otlp_endpoint: Option<String>,
+    /// [default: http/protobuf]
+    #[arg(long, value_name = "PROTOCOL", ignore_case = true, value_parser = one_of::<Protocol>())]
+    otlp_protocol: Option<Protocol>,
+    /// What to send records as [default: traces]
+    #[arg(long, value_name = "SIGNALS", value_delimiter = ',', ignore_case = true, value_parser = one_of::<Signal>())]
+    otlp_signals: Vec<Signal>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Output {
+enum Printed {
     Text,
     Json,
     /// audit.k8s.io/v1 Events
@@ -91,65 +109,41 @@ enum Recorded {
 }
 
 impl Args {
-    /// Runs a capture, and then lets the sinks finish.
-    pub fn run(&self, data_dir: &Path, capture: impl FnOnce(Recorder, &Shutdown) -> Result<()>) -> Result<()> {
+    /// Starts all that a capture hands its records to. The store, if there is one, is in `data_dir`.
+    pub fn start(self, data_dir: &Path) -> Result<App> {
         let shutdown = Shutdown::on_signals()?;
-        let node: Arc<str> =
-            self.node_name.clone().unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()).into();
         let policy = match (&self.policy, self.record) {
             (Some(path), _) => Policy::read(path)?,
             (None, Recorded::Writes) => Policy::Writes,
             (None, Recorded::All) => Policy::All,
         };
-        let exports = self.otlp.resolve(|name| std::env::var(name).ok())?;
-        let exporters = || {
-            exports
-                .iter()
-                .map(|config| Exporter::new(config, &node).context("cannot export"))
-                .collect::<Result<Vec<_>>>()
+        let format = match self.output.unwrap_or(if io::stdout().is_terminal() { Printed::Text } else { Printed::Json })
+        {
+            Printed::Text => Some(Format::Text),
+            Printed::Json => Some(Format::Json),
+            Printed::Audit => Some(Format::Audit),
+            Printed::None => None,
         };
-        let queued = exporters()?;
-        self.metrics_listen.map(metrics::serve).transpose()?;
-
-        let (mut outputs, mut backlogs, mut last_run) = (vec![], vec![], None);
-        if let Some(format) = self.format() {
-            let shutdown = shutdown.clone();
-            outputs.push(pipeline::Output::new(Stdout::new(format, move || shutdown.request())));
-        }
-        if self.no_store {
-            outputs.extend(queued.into_iter().map(pipeline::Output::new));
-        } else {
-            let limits = Limits {
-                retention: self.retention,
-                max_bytes: self.max_store_size,
-                min_free_bytes: self.min_free_space,
-            };
-            let store = Store::open(data_dir, limits, serde_json::to_string(&policy)?)?;
-            last_run = store.last_watched();
-            self.query_listen.map(|address| query::api::serve(address, data_dir)).transpose()?;
-            for exporter in exporters()? {
-                let feed = Feed::new(data_dir, exporter.signal);
-                backlogs.push(Backlog::start(exporter, feed)?);
-            }
-            let fallbacks = queued.into_iter().map(|exporter| Box::new(exporter) as Box<dyn Sink>).collect();
-            outputs.push(pipeline::Output { sink: Box::new(store), fallbacks });
-        }
-
-        let pipeline = Pipeline::start(&node, policy, outputs, last_run)?;
-        let redaction = if self.no_redact { Redaction::Off } else { Redaction::On };
-        let outcome = capture(Recorder { node, redaction, pipeline: pipeline.clone() }, &shutdown);
-        pipeline.close();
-        let deadline = Instant::now() + Duration::from_secs(2);
-        backlogs.into_iter().for_each(|backlog| backlog.finish(deadline));
-        outcome
-    }
-
-    fn format(&self) -> Option<Format> {
-        match self.output.unwrap_or(if io::stdout().is_terminal() { Output::Text } else { Output::Json }) {
-            Output::Text => Some(Format::Text),
-            Output::Json => Some(Format::Json),
-            Output::Audit => Some(Format::Audit),
-            Output::None => None,
-        }
+        let OtlpArgs { otlp_endpoint: endpoint, otlp_protocol: protocol, otlp_signals: signals } = self.otlp;
+        let limits =
+            Limits { retention: self.retention, max_bytes: self.max_store_size, min_free_bytes: self.min_free_space };
+        let config = app::Config {
+            recording: pipeline::Settings {
+                node: self.node_name.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into()).into(),
+                cluster: self.cluster_name.map(Into::into),
+                policy,
+                redaction: if self.no_redact { Redaction::Off } else { Redaction::On },
+                test_panic: self.test_panic,
+            },
+            stdout: format.map(|format| Printing { format, with_coverage: self.coverage }),
+            store: (!self.no_store).then(|| StoreConfig {
+                folder: data_dir.into(),
+                limits,
+                query_listen: self.query_listen,
+            }),
+            exports: Overrides { endpoint, protocol, signals }.resolve(|name| std::env::var(name).ok())?,
+            metrics_listen: self.metrics_listen,
+        };
+        app::build(config, &shutdown)
     }
 }

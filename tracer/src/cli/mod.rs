@@ -5,10 +5,10 @@ mod agent;
 mod capture;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod doctor;
+mod kubeconfig;
 mod proxy;
 mod query;
 mod question;
-mod source;
 mod values;
 
 use std::{
@@ -23,7 +23,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::render::words::escape;
+use crate::{query::question::BadQuestion, render::words::escape};
 
 /// Tells who did what to a Kubernetes cluster, with audit logging off.
 #[derive(Parser)]
@@ -71,8 +71,8 @@ pub fn main(name: &'static str) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            if let Some(usage) = error.downcast_ref::<clap::Error>() {
-                usage.exit();
+            if let Some(BadQuestion(message)) = error.downcast_ref() {
+                clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{}\n", escape(message))).exit();
             }
             let lines: Vec<_> = format!("{error:#}").lines().map(|line| escape(line).into_owned()).collect();
             eprintln!("whodid: {}", lines.join("\n"));

@@ -2,7 +2,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{capture, values};
+use super::{capture, kubeconfig::KubeconfigArgs, values};
 use crate::{capture::proxy, kubeconfig::Selection, tls::PairFiles};
 
 /// Record the clients that are pointed at a local proxy (needs no root)
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
     #[command(flatten)]
-    cluster: Selection,
+    cluster: KubeconfigArgs,
     #[command(flatten)]
     capture: capture::Args,
 }
@@ -48,7 +48,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let pair = |cert: Option<PathBuf>, key| cert.zip(key).map(|(cert, key)| PairFiles { cert, key });
-        let selected = self.cluster.load()?;
+        let cluster = Selection::from(self.cluster);
+        let selected = cluster.load()?;
         if let Some(selected) = selected.as_ref().filter(|selected| selected.proxy_folder().is_some()) {
             anyhow::bail!(
                 "the kubeconfig {} points at a whodid proxy; unset KUBECONFIG, or name the cluster's own with --kubeconfig",
@@ -68,9 +69,9 @@ impl Args {
             front_proxy: pair(self.front_proxy_cert, self.front_proxy_key),
             write_kubeconfig: self.write_kubeconfig,
             max_connections: self.max_connections as usize,
-            cluster: self.cluster,
+            cluster,
             data_dir: data_dir.context("there is no folder for the proxy's data; name one with --data-dir")?,
         };
-        self.capture.run(&options.data_dir.clone(), |recorder, shutdown| proxy::run(options, recorder, shutdown))
+        self.capture.start(&options.data_dir)?.run(|recorder, shutdown| proxy::run(options, recorder, shutdown))
     }
 }

@@ -4,22 +4,27 @@ use std::io::{self, BufWriter, Write};
 
 use anstream::AutoStream;
 use anyhow::Result;
-use clap::{ValueEnum, error::ErrorKind};
-use serde::Serialize;
+use clap::ValueEnum;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::question::{Asked, Question};
+use super::{question::QuestionArgs, values::one_of};
 use crate::{
-    query::{coverage::Coverage, helm, history, log, top},
-    record::ObjectKey,
+    archive::By,
+    query::{
+        coverage::{Claim, Coverage},
+        helm, hints, history, log,
+        question::{Asked, BadQuestion, Question},
+        top,
+    },
     render::{
-        Format,
+        self, Format,
         answers::{NO_MATCH, Screen},
-        summary,
+        json,
     },
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Output {
+enum AnswerFormat {
     Text,
     Json,
 }
@@ -27,23 +32,24 @@ enum Output {
 #[derive(clap::Args)]
 struct Printed {
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Output,
+    output: AnswerFormat,
 }
 
 /// Who created, changed and deleted one object
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   whodid secret/app-secret
+  whodid 'secret/token-*' --action deleted
   whodid history deploy web -n shop --since 2d
   whodid history Certificate.cert-manager.io/tls -A -o json")]
 pub struct History {
-    /// The object, as TYPE/NAME or TYPE NAME
+    /// The object, as TYPE/NAME or TYPE NAME; the name takes *
     #[arg(value_name = "TYPE/NAME", required = true, num_args = 1..=2)]
     object: Vec<String>,
     #[command(flatten)]
     printed: Printed,
     #[command(flatten)]
-    question: Question,
+    question: QuestionArgs,
 }
 
 /// Matching requests, oldest first
@@ -56,10 +62,13 @@ pub struct Log {
     /// Go on with new requests as they come
     #[arg(short, long, conflicts_with = "until")]
     follow: bool,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true, value_parser = one_of::<Format>())]
     output: Format,
+    /// Print the coverage records too
+    #[arg(long)]
+    coverage: bool,
     #[command(flatten)]
-    question: Question,
+    question: QuestionArgs,
 }
 
 /// Matching requests, grouped and counted
@@ -69,15 +78,15 @@ pub struct Log {
   whodid top --verb list --by user,user-agent --since 10m")]
 pub struct Top {
     /// What to group by
-    #[arg(long, value_name = "KEY", default_value = "user", value_delimiter = ',', ignore_case = true)]
-    by: Vec<top::By>,
+    #[arg(long, value_name = "KEY", default_value = "user", value_delimiter = ',', ignore_case = true, value_parser = one_of::<By>())]
+    by: Vec<By>,
     /// The most rows [default: 25 as text, all as JSON]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
     printed: Printed,
     #[command(flatten)]
-    question: Question,
+    question: QuestionArgs,
 }
 
 /// Who made each revision of a Helm release
@@ -90,7 +99,7 @@ pub struct Helm {
     #[command(flatten)]
     printed: Printed,
     #[command(flatten)]
-    question: Question,
+    question: QuestionArgs,
 }
 
 fn screen<S: anstream::stream::RawStream + anstream::stream::AsLockedWrite>(stream: S) -> Screen<AutoStream<S>> {
@@ -99,15 +108,17 @@ fn screen<S: anstream::stream::RawStream + anstream::stream::AsLockedWrite>(stre
     Screen { out: AutoStream::auto(stream), width }
 }
 
-fn print_json(answer: &impl Serialize) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer(&mut out, answer).map_err(io::Error::from)?;
-    writeln!(out)?;
-    Ok(out.flush()?)
+fn buffered_stdout() -> impl Write {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
-pub fn usage_error(message: &str) -> anyhow::Error {
-    clap::Error::raw(ErrorKind::InvalidValue, format!("{}\n", crate::render::words::escape(message))).into()
+/// Fails as a write would if the reader of a pipe has gone, which a quiet stream would never find out.
+fn check_reader() -> io::Result<()> {
+    let stdout = io::stdout();
+    let mut waits = [PollFd::new(&stdout, PollFlags::empty())];
+    let is_gone = poll(&mut waits, Some(&Timespec::default())).is_ok()
+        && waits[0].revents().intersects(PollFlags::ERR | PollFlags::HUP);
+    if is_gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
 }
 
 impl History {
@@ -116,97 +127,78 @@ impl History {
         let parts =
             joined.split_once('/').filter(|(ty, name)| !ty.is_empty() && !name.is_empty() && !name.contains('/'));
         let (ty, name) = parts.ok_or_else(|| {
-            usage_error("name the object as TYPE/NAME, such as secret/app-secret, and its namespace with -n")
+            BadQuestion("name the object as TYPE/NAME, such as secret/app-secret, and its namespace with -n".into())
         })?;
-        let mut asked = self.question.open()?;
-        let resource = asked.resolve(ty)?;
-        let mut object =
-            ObjectKey { group: resource.group, resource: resource.plural, namespace: String::new(), name: name.into() };
-        if resource.namespaced {
-            object.namespace = match asked.one_namespace()? {
-                Some(namespace) => namespace,
-                None => match history::namespaces_with(&mut asked.archives, &object)?.as_slice() {
-                    [] => "default".into(),
-                    [only] => only.clone(),
-                    several => anyhow::bail!(
-                        "{joined} has a history in {}; choose one with -n",
-                        crate::render::words::few(several)
-                    ),
-                },
-            };
-        }
-        let answer = history::history(&mut asked.archives, object, &asked.filter)?;
-        if self.printed.output == Output::Json {
-            #[derive(Serialize)]
-            struct Summarised<'a> {
-                summary: Vec<String>,
-                #[serde(flatten)]
-                history: &'a history::History,
-            }
-            return print_json(&Summarised { summary: summary::sentences(&answer), history: &answer });
-        }
-        let mut elsewhere = if answer.events.is_empty() {
-            history::namespaces_with(&mut asked.archives, &answer.object)?
-        } else {
-            vec![]
-        };
-        elsewhere.retain(|namespace| *namespace != answer.object.namespace);
-        Ok(screen(io::stdout()).history(&answer, &elsewhere)?)
+        let mut asked = Question::from(self.question).open()?;
+        let subject = asked.about_object(ty, name)?;
+        let mut json = (self.printed.output == AnswerFormat::Json).then(|| json::HistoryWriter::new(buffered_stdout()));
+        let mut answer = history::history(&mut asked.archives, &subject, &asked.filter, |event| {
+            Ok(json.as_mut().map_or(Ok(()), |json| json.record(event))?)
+        })?;
+        answer.hints.extend(asked.hints);
+        Ok(json.map_or_else(|| screen(io::stdout()).history(&answer), |json| json.finish(&answer))?)
     }
 }
 
 impl Log {
     pub fn run(self) -> Result<()> {
-        let Asked { mut archives, filter, .. } = self.question.open()?;
-        let (mut out, mut is_empty) = (BufWriter::with_capacity(64 << 10, io::stdout().lock()), true);
+        let Asked { mut archives, filter, mut hints, .. } = Question::from(self.question).open()?.about_requests()?;
+        let mut out = buffered_stdout();
+        let mut is_empty = true;
         log::stored(&mut archives, &filter, |record| {
             is_empty = false;
-            Ok(self.output.write(&mut out, record)?)
+            Ok(self.output.write(&mut out, &record)?)
         })?;
+        if self.coverage {
+            log::coverage_records(&archives, &filter)
+                .iter()
+                .try_for_each(|record| self.output.write(&mut out, record))?;
+        }
         out.flush()?;
-        let (mut notes, coverage) = (screen(io::stderr()), Coverage::of(&archives, &filter));
+        hints.extend(hints::for_requests(&mut archives, &filter, is_empty)?);
+        let coverage = Coverage::of(&archives, &filter, if is_empty { Claim::NoRequests } else { Claim::Requests });
+        let mut notes = screen(io::stderr());
         if self.output == Format::Text {
             if is_empty && !self.follow {
                 notes.say(Default::default(), NO_MATCH)?;
             }
+            notes.hints(&hints)?;
             notes.coverage(&coverage)?;
         } else {
-            writeln!(notes.out, "{}", serde_json::json!({"coverage": coverage}))?;
+            json::after_log(&mut notes.out, &hints, &coverage)?;
         }
         if !self.follow {
             return Ok(());
         }
-        log::follow(archives, &filter, |records, news| {
-            news.iter().try_for_each(|note| notes.say(Default::default(), note))?;
-            records.iter().try_for_each(|record| self.output.write(&mut out, record))?;
-            Ok(out.flush()?)
+        log::follow(archives, &filter, self.coverage, |news| {
+            news.notices.iter().try_for_each(|notice| notes.say(Default::default(), &render::hints::notice(notice)))?;
+            news.records.iter().try_for_each(|record| self.output.write(&mut out, record))?;
+            Ok(out.flush().and_then(|()| check_reader())?)
         })
     }
 }
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        let mut asked = self.question.open()?;
+        let mut asked = Question::from(self.question).open()?.about_requests()?;
         let mut answer = top::top(&mut asked.archives, &asked.filter, &self.by)?;
-        if self.printed.output == Output::Json {
-            answer.rows.truncate(self.limit.unwrap_or(usize::MAX));
-            return print_json(&answer);
-        }
-        Ok(screen(io::stdout()).top(&answer, &self.by, self.limit.unwrap_or(25))?)
+        answer.hints.extend(asked.hints);
+        Ok(match self.printed.output {
+            AnswerFormat::Json => json::top(buffered_stdout(), &answer, self.limit.unwrap_or(usize::MAX)),
+            AnswerFormat::Text => screen(io::stdout()).top(&answer, &self.by, self.limit.unwrap_or(25)),
+        }?)
     }
 }
 
 impl Helm {
     pub fn run(self) -> Result<()> {
-        let mut asked = self.question.open()?;
-        let namespace =
-            asked.one_namespace()?.ok_or_else(|| usage_error("a release is in one namespace; name it with -n"))?;
-        asked.filter.namespaces = vec![namespace];
-        let answer = helm::helm(&mut asked.archives, &self.release, &asked.filter)?;
-        if self.printed.output == Output::Json {
-            print_json(&answer)
-        } else {
-            Ok(screen(io::stdout()).helm(&self.release, &answer)?)
-        }
+        let mut asked = Question::from(self.question).open()?;
+        let name = asked.about_release(&self.release)?;
+        let mut answer = helm::helm(&mut asked.archives, &name, &asked.filter)?;
+        answer.hints.extend(asked.hints);
+        Ok(match self.printed.output {
+            AnswerFormat::Json => json::helm(buffered_stdout(), &answer),
+            AnswerFormat::Text => screen(io::stdout()).helm(&answer),
+        }?)
     }
 }

@@ -1,53 +1,46 @@
 //! The flags that all queries share.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, path::PathBuf};
 
-use anyhow::Result;
-
-use super::{
-    query::usage_error,
-    source::{Context, Source},
-    values,
-};
+use super::{kubeconfig::KubeconfigArgs, values};
 use crate::{
-    k8s::resources::Resource,
-    query::{
-        archive::Archives,
-        filter::{Filter, Name, Type},
-        types,
-    },
-    record::Time,
+    archive::{Location, Pattern},
+    query::question::{Moment, Question},
+    record::Action,
 };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (the values of one are ORed, and the filters are ANDed)")]
-pub struct Question {
+pub struct QuestionArgs {
     /// From this time: an age (90m, 2d), a date in UTC, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = values::time)]
-    since: Option<Time>,
+    since: Option<Moment>,
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = values::time)]
-    until: Option<Time>,
-    /// Who authenticated, or was acted as. NAMESPACE/NAME is a service account
+    until: Option<Moment>,
+    /// Who authenticated, or was acted as; takes *. NAMESPACE/NAME is a service account
     #[arg(long, value_name = "NAME")]
     user: Vec<String>,
-    /// Such as create, delete or list
+    /// What a request did: created, updated, deleted, refused and so on
+    #[arg(long, value_delimiter = ',', value_parser = values::action)]
+    action: Vec<Action>,
+    /// The request's exact verb, such as create, patch or list
     #[arg(long, value_delimiter = ',', ignore_case = true, hide_possible_values = true, value_parser = VERBS)]
     verb: Vec<String>,
     /// A type as kubectl takes it, perhaps with a subresource: secrets, deploy, pods/exec
     #[arg(long, value_name = "TYPE", value_delimiter = ',')]
     resource: Vec<String>,
-    /// [default: the context's for history and helm, all for log and top]
+    /// Takes * [default: the context's for history and helm, all for log and top]
     #[arg(short, long, value_delimiter = ',')]
     namespace: Vec<String>,
     /// Look in every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
-    /// An object's whole name
+    /// An object's name; takes *
     #[arg(long)]
     name: Vec<String>,
     /// Such as 403 or 4xx
-    #[arg(long, value_delimiter = ',', value_parser = statuses)]
+    #[arg(long, value_delimiter = ',', value_parser = values::statuses)]
     status: Vec<(u16, u16)>,
     /// A part of the user agent, in any letter case
     #[arg(long, value_name = "TEXT")]
@@ -55,8 +48,17 @@ pub struct Question {
     /// The address that the connection came from
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     source_ip: Vec<IpAddr>,
+    /// Which cluster's records, where a store has several; takes *
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Cluster")]
+    cluster_name: Vec<String>,
+    /// Read this store; repeat to merge several [default: ask the context's agents, else this machine's store]
+    #[arg(long, value_name = "DIR", help_heading = "Cluster")]
+    data_dir: Vec<PathBuf>,
+    /// Where the agents run [default: whodid, else kube-system, else wherever they are]
+    #[arg(long, value_name = "NAMESPACE", env = "WHODID_AGENT_NAMESPACE", help_heading = "Cluster")]
+    agent_namespace: Option<String>,
     #[command(flatten)]
-    source: Source,
+    kubeconfig: KubeconfigArgs,
 }
 
 const VERBS: [&str; 13] = [
@@ -75,74 +77,27 @@ const VERBS: [&str; 13] = [
     "options",
 ];
 
-fn statuses(text: &str) -> Result<(u16, u16), String> {
-    let bound =
-        |digit: &str| text.to_lowercase().replace('x', digit).parse().ok().filter(|status| (100..600).contains(status));
-    bound("0").zip(bound("9")).ok_or_else(|| "expected an HTTP status such as 403, or a class such as 4xx".into())
-}
-
-/// A question that has reached its archives.
-pub struct Asked {
-    pub archives: Archives,
-    pub filter: Filter,
-    context: Option<Context>,
-    all_namespaces: bool,
-}
-
-impl Question {
-    pub fn open(self) -> Result<Asked> {
-        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
-            return Err(usage_error("--since is later than --until"));
-        }
-        let (archives, context) = self.source.open()?;
-        let accounts = self
-            .user
-            .iter()
-            .filter_map(|user| user.split_once('/'))
-            .map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
-        let filter = Filter {
-            since: self.since,
-            until: self.until,
-            users: accounts.chain(self.user.iter().cloned()).collect(),
-            verbs: self.verb.iter().map(|verb| verb.to_lowercase()).collect(),
-            types: vec![],
-            namespaces: self.namespace,
-            names: self.name.into_iter().map(Name::Is).collect(),
-            statuses: self.status,
-            user_agents: self.user_agent.iter().map(|part| part.to_lowercase()).collect(),
-            source_ips: self.source_ip.iter().map(IpAddr::to_canonical).collect(),
-        };
-        let mut asked = Asked { archives, filter, context, all_namespaces: self.all_namespaces };
-        for text in &self.resource {
-            let (ty, subresource) = text
-                .split_once('/')
-                .map_or((text.as_str(), None), |(ty, subresource)| (ty, Some(subresource.to_lowercase())));
-            let ty = Type { subresource, ..Type::from(&asked.resolve(ty)?) };
-            asked.filter.types.push(ty);
-        }
-        Ok(asked)
-    }
-}
-
-impl Asked {
-    pub fn resolve(&mut self, text: &str) -> Result<Resource> {
-        types::resolve(text, || {
-            // Without a cluster, the store's own list has to do.
-            let discovered = self.context.as_ref().and_then(|context| context.cluster().ok()?.resources().ok());
-            let stored = self.archives.each(|member| member.archive.resources()).ok();
-            discovered.into_iter().chain(stored.into_iter().flatten()).flatten().collect()
-        })
-    }
-
-    /// `None` for all.
-    pub fn one_namespace(&self) -> Result<Option<String>> {
-        match self.filter.namespaces.as_slice() {
-            [] if self.all_namespaces => Ok(None),
-            [] => Ok(Some(
-                self.context.as_ref().and_then(|context| context.selected.namespace()).unwrap_or("default").into(),
-            )),
-            [only] => Ok(Some(only.clone())),
-            _ => Err(usage_error("give one namespace")),
+impl From<QuestionArgs> for Question {
+    fn from(args: QuestionArgs) -> Self {
+        Self {
+            since: args.since,
+            until: args.until,
+            users: args.user,
+            verbs: args.verb.iter().map(|verb| verb.to_lowercase().as_str().into()).collect(),
+            actions: args.action,
+            resources: args.resource,
+            namespaces: args.namespace,
+            all_namespaces: args.all_namespaces,
+            names: args.name,
+            statuses: args.status,
+            user_agents: args.user_agent,
+            source_ips: args.source_ip,
+            location: Location {
+                data_dirs: args.data_dir,
+                agent_namespace: args.agent_namespace,
+                kubeconfig: args.kubeconfig.into(),
+                clusters: args.cluster_name.iter().map(|name| Pattern::parse(name)).collect(),
+            },
         }
     }
 }

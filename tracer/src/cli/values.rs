@@ -3,9 +3,54 @@
 use std::{net::SocketAddr, time::Duration};
 
 use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
+use strum::VariantArray;
 
-use crate::record::Time;
+use crate::{
+    query::question::Moment,
+    record::{Action, Time},
+};
+
+/// One of an enum's variants, by its name in any letter case if the flag has `ignore_case`.
+pub fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + Copy + Send + Sync + Into<&'static str>,
+{
+    let name = |variant: &T| -> &'static str { (*variant).into() };
+    PossibleValuesParser::new(T::VARIANTS.iter().map(name)).try_map(move |text| {
+        T::VARIANTS
+            .iter()
+            .find(|variant| name(variant).eq_ignore_ascii_case(&text))
+            .copied()
+            .ok_or("it is not a known value")
+    })
+}
+
+/// An action's word, with a space or a hyphen.
+pub fn action(text: &str) -> Result<Action, String> {
+    let word = text.trim().to_lowercase().replace(['-', '_'], " ");
+    Action::VARIANTS.iter().copied().find(|action| action.word() == word).ok_or_else(|| {
+        let words: Vec<_> = Action::VARIANTS.iter().map(|action| action.word().replace(' ', "-")).collect();
+        format!("expected one of {}", words.join(", "))
+    })
+}
+
+pub fn statuses(text: &str) -> Result<(u16, u16), String> {
+    let digits = text.to_lowercase();
+    // A class is a range, so an `x` can stand only at the end.
+    let is_range = !digits.trim_end_matches('x').contains('x');
+    let bound =
+        |digit: &str| digits.replace('x', digit).parse().ok().filter(|status| is_range && (100..600).contains(status));
+    bound("0").zip(bound("9")).ok_or_else(|| "expected an HTTP status such as 403, or a class such as 4xx".into())
+}
+
+pub fn cluster_name(text: &str) -> Result<String, String> {
+    let is_usable = (1..=253).contains(&text.len()) && !text.contains(|c: char| c.is_control() || c == '*' || c == ',');
+    is_usable
+        .then(|| text.into())
+        .ok_or_else(|| "it must have 1 to 253 bytes, and no `*`, `,` or control character".into())
+}
 
 /// As in Go programs: `HOST:PORT`, `[HOST]:PORT` for either kind of address, or `:PORT` for every interface.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
@@ -36,7 +81,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A time with no zone is in UTC, as all that whodid prints.
-pub fn time(text: &str) -> Result<Time, String> {
+pub fn time(text: &str) -> Result<Moment, String> {
     let iso = text.trim().trim_end_matches(" UTC").replace('/', "-");
     let civil = || {
         iso.parse::<DateTime>()
@@ -46,11 +91,13 @@ pub fn time(text: &str) -> Result<Time, String> {
             .ok()
             .map(|time| time.timestamp())
     };
-    let absolute = iso.parse::<Timestamp>().ok().or_else(civil).map(Time::from);
+    let with_zone = iso.parse::<Timestamp>().ok().map(|time| Moment { time: time.into(), has_no_zone: false });
+    let absolute =
+        with_zone.or_else(|| Some(Moment { time: civil()?.into(), has_no_zone: !text.trim().ends_with(" UTC") }));
     let relative = || {
         if iso.eq_ignore_ascii_case("now") { Some(Time::now()) } else { Some(Time::now().minus(duration(text).ok()?)) }
     };
-    absolute.or_else(relative).ok_or_else(|| {
+    absolute.or_else(|| Some(Moment { time: relative()?, has_no_zone: false })).ok_or_else(|| {
         "expected an age such as 90m or 2d, a date with the year first such as 2026-01-31, or an RFC 3339 time".into()
     })
 }
@@ -69,7 +116,11 @@ mod tests {
             "2026-01-05T02:00:00+02:00",
             "2026-01-05 00:00:00 UTC",
         ] {
-            assert_eq!(time(text).map(|time| time.to_string()), Ok("2026-01-05T00:00:00.000000Z".into()), "{text}");
+            assert_eq!(
+                time(text).map(|moment| moment.time.to_string()),
+                Ok("2026-01-05T00:00:00.000000Z".into()),
+                "{text}"
+            );
         }
         for text in ["01/02/2026", "04:18", "90", "", "2026-13-01", "1 month"] {
             assert!(time(text).is_err(), "{text}");

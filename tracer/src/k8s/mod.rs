@@ -1,16 +1,11 @@
 //! The API server's conventions.
 
+pub mod audit;
+pub mod authority;
 pub mod request_info;
 pub mod resources;
 pub mod storage_key;
 pub mod uri;
-
-/// Verbs that ask for a change.
-pub const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
-
-pub fn is_write(verb: &str) -> bool {
-    WRITES.contains(&verb)
-}
 
 /// As most objects' names and all API groups are.
 pub fn is_dns_subdomain(name: &str) -> bool {
@@ -20,11 +15,6 @@ pub fn is_dns_subdomain(name: &str) -> bool {
             && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     name.len() <= 253 && name.split('.').all(is_label)
-}
-
-/// Subresources that open a channel to a pod, service or node, by any method.
-pub fn is_channel(subresource: &str) -> bool {
-    matches!(subresource, "exec" | "attach" | "portforward" | "proxy")
 }
 
 /// Splits `shop.v12`, as Helm names a revision, into `shop` and 12.

@@ -3,11 +3,11 @@
 use percent_encoding::percent_decode_str;
 
 use super::uri::parameter;
-use crate::record::ObjectRef;
+use crate::record::{ObjectRef, Verb};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct RequestInfo {
-    pub verb: String,
+    pub verb: Verb,
     /// `None` for a path such as `/healthz`.
     pub object: Option<ObjectRef>,
 }
@@ -20,7 +20,7 @@ impl RequestInfo {
         let (group, version, parts) = match parts.as_slice() {
             ["api", version, rest @ ..] if !rest.is_empty() => ("", *version, rest),
             ["apis", group, version, rest @ ..] if !rest.is_empty() => (*group, *version, rest),
-            _ => return Self { verb: method.to_lowercase(), object: None },
+            _ => return Self { verb: method.to_lowercase().as_str().into(), object: None },
         };
         let (mut verb, mut parts) = match (parts, method) {
             ([verb @ ("proxy" | "watch"), rest @ ..], _) if !rest.is_empty() => (*verb, rest),
@@ -52,12 +52,12 @@ impl RequestInfo {
         } else if object.name.is_empty() && verb == "delete" {
             verb = "deletecollection";
         }
-        Self { verb: verb.to_owned(), object: Some(object) }
+        Self { verb: verb.into(), object: Some(object) }
     }
 
     /// Whether the rest of the path and the query belong to another application.
     pub fn is_proxied(&self) -> bool {
-        self.verb == "proxy" || self.object.as_ref().is_some_and(|object| object.subresource == "proxy")
+        self.verb == Verb::Proxy || self.object.as_ref().is_some_and(|object| object.subresource == "proxy")
     }
 }
 

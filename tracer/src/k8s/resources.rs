@@ -27,7 +27,36 @@ pub static BUILT_IN: LazyLock<Vec<Resource>> = LazyLock::new(|| {
         .collect()
 });
 
-/// Whether the resource only asks a question, and is never stored.
-pub fn is_review(group: &str, resource: &str) -> bool {
-    matches!(group, "authentication.k8s.io" | "authorization.k8s.io") && resource.ends_with("reviews")
+/// The subresources that only some built-in types have, each with those types.
+const OWN_SUBRESOURCES: &[(&str, &[&str])] = &[
+    ("approval", &["certificatesigningrequests"]),
+    ("attach", &["pods"]),
+    ("binding", &["pods"]),
+    ("ephemeralcontainers", &["pods"]),
+    ("eviction", &["pods"]),
+    ("exec", &["pods"]),
+    ("finalize", &["namespaces"]),
+    ("log", &["pods"]),
+    ("portforward", &["pods"]),
+    ("proxy", &["nodes", "pods", "services"]),
+    ("resize", &["pods"]),
+    ("scale", &["deployments", "replicasets", "replicationcontrollers", "statefulsets"]),
+    ("token", &["serviceaccounts"]),
+];
+
+/// `None` for a custom type.
+pub fn built_in(group: &str, plural: &str) -> Option<&'static Resource> {
+    BUILT_IN.iter().find(|known| known.plural == plural && known.group == group)
+}
+
+impl Resource {
+    /// All that a built-in type can have, or that a CRD can. Another server's types may have more.
+    pub fn subresources(&self) -> Vec<&'static str> {
+        if built_in(&self.group, &self.plural).is_none() {
+            return vec!["scale", "status"];
+        }
+        let own = OWN_SUBRESOURCES.iter().filter(|(_, types)| types.contains(&self.plural.as_str()));
+        let has_status = !matches!(self.plural.as_str(), "configmaps" | "endpoints" | "events" | "secrets");
+        own.map(|(name, _)| *name).chain(has_status.then_some("status")).collect()
+    }
 }

@@ -84,6 +84,11 @@ pub fn parameter<'a>(query: &'a str, name: &'a str) -> Option<Cow<'a, str>> {
     parameters(query, name).next()
 }
 
+/// Whether the query asks for a dry run. A delete can ask in its body too, which then counts instead.
+pub fn asks_dry_run(query: &str) -> bool {
+    query.contains("dryRun") && parameters(query, "dryRun").any(|value| value == "All")
+}
+
 impl Redaction {
     /// The path and query as they may be recorded.
     pub fn apply(self, path: &str, query: &str) -> (String, String) {

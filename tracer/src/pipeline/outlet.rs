@@ -3,34 +3,36 @@
 use std::{
     io, mem,
     sync::Arc,
-    thread,
     time::{Duration, Instant},
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use prometheus_client::metrics::gauge::Gauge;
 
+use super::{Batch, Settings, Sink};
 use crate::{
-    metrics::METRICS,
-    record::{Gap, Record, Time, Watch},
-    sink::{Batch, Sink},
+    metrics::Metrics,
+    record::{Gap, GapCause, Record, Stretch, Time},
+    shutdown::Shutdown,
 };
 
-/// By [`Record::weight`]. The batch being written may hold as much again.
+/// The queue's size by [`Record::weight`]. The batch being written may hold as much again.
 const QUEUE_BYTES: usize = 12 << 20;
 /// After a failure, the pause before the sink is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 /// Records come in bursts, so even the first after a quiet time waits this long for the others.
 const GATHER: Duration = Duration::from_millis(5);
-/// With no records to go along with, a watch that goes on is written only this often.
+/// With no records to go along with, a stretch that goes on is written only this often.
 const QUIET_BEAT: Duration = Duration::from_secs(2);
 
 pub struct Outlet {
     name: &'static str,
-    wants_watches: bool,
+    tracks_coverage: bool,
+    settings: Settings,
+    metrics: Metrics,
     /// These get what this sink does not.
     pub fallbacks: Vec<Arc<Self>>,
-    /// Records that are queued or being written.
+    /// How many records are queued or being written.
     waiting: Gauge,
     queue: Mutex<Queue>,
     changed: Condvar,
@@ -41,30 +43,39 @@ type Records = Vec<Arc<Record>>;
 #[derive(Default)]
 struct Queue {
     records: Records,
-    watches: Vec<Watch>,
-    is_watch_due: bool,
-    last_taken: Option<Instant>,
-    bytes: usize,
+    weight: usize,
     overflow: Loss,
-    closing: bool,
-    closed: bool,
+    coverage: Vec<Stretch>,
+    /// A stretch has begun or ended, which is written without delay.
+    has_news: bool,
+    phase: Phase,
 }
 
-/// All that was queued.
+#[derive(Default, PartialEq)]
+enum Phase {
+    #[default]
+    Open,
+    Closing,
+    Closed,
+}
+
+/// All that was queued at one moment.
 struct Backlog {
     records: Records,
     weight: usize,
     /// The gap for what did not fit.
     overflow: Option<Arc<Record>>,
-    watches: Vec<Watch>,
+    coverage: Vec<Stretch>,
     is_last: bool,
 }
 
-/// Empty while the sink works.
+/// Why the sink fails and what it has missed. It is empty while the sink works.
 #[derive(Default)]
 struct Failure {
     cause: Option<String>,
     missed: Loss,
+    /// Coverage that was not written. It is tried again, after the gap for what was missed.
+    coverage: Vec<Stretch>,
 }
 
 /// Records that did not reach the sink.
@@ -76,32 +87,51 @@ struct Loss {
 
 impl Loss {
     fn add(&mut self, record: &Record) {
-        let (from, to) = self.span.unwrap_or((record.time(), record.end()));
+        self.count += match record {
+            // A later coverage record says all that this one did.
+            Record::Coverage(_) => return,
+            Record::Gap(gap) => gap.lost.unwrap_or(0),
+            Record::Request(_) | Record::Internal(_) => record.count(),
+        };
+        let (from, to) = self.span.unwrap_or((Time::MAX, Time::MIN));
         self.span = Some((from.min(record.time()), to.max(record.end())));
-        self.count += if let Record::Gap(gap) = record { gap.lost.unwrap_or(0) } else { 1 };
     }
 
-    fn take(&mut self, node: &Arc<str>, reason: impl FnOnce() -> String) -> Option<Arc<Record>> {
+    fn take(&mut self, settings: &Settings, cause: GapCause, reason: impl FnOnce() -> String) -> Option<Arc<Record>> {
         let Self { span, count } = mem::take(self);
-        span.map(|(from, to)| Arc::new(Record::Gap(Gap::new(node, from, to, reason(), (count > 0).then_some(count)))))
+        let gap = span.map(|(from, to)| Gap::new(&settings.node, from, to, cause, reason()).losing(count))?;
+        Some(Arc::new(Record::Gap(Gap { cluster: settings.cluster.clone(), ..gap })))
     }
 }
 
+/// Puts `stretch` in the place of its older state.
+fn renew(coverage: &mut Vec<Stretch>, stretch: Stretch) {
+    coverage.retain(|older| older.id != stretch.id);
+    coverage.push(stretch);
+}
+
 impl Outlet {
-    pub fn start(node: Arc<str>, sink: Box<dyn Sink>, fallbacks: Vec<Arc<Self>>) -> io::Result<Arc<Self>> {
-        let waiting = sink.signal().map(|signal| METRICS.export_queue(signal)).unwrap_or_default();
+    pub fn start(
+        settings: Settings,
+        sink: Box<dyn Sink>,
+        fallbacks: Vec<Arc<Self>>,
+        metrics: &Metrics,
+        shutdown: &Shutdown,
+    ) -> io::Result<Arc<Self>> {
         let outlet = Arc::new(Self {
             name: sink.name(),
-            wants_watches: sink.wants_watches(),
+            tracks_coverage: sink.tracks_coverage(),
+            settings,
+            metrics: metrics.clone(),
             fallbacks,
-            waiting,
+            waiting: sink.signal().map(|signal| metrics.export_queue(signal)).unwrap_or_default(),
             queue: Mutex::default(),
             changed: Condvar::new(),
         });
         let own = outlet.clone();
-        thread::Builder::new().name(outlet.name.into()).spawn(move || {
-            own.run(&node, sink);
-            own.queue.lock().closed = true;
+        shutdown.spawn(outlet.name, move || {
+            own.run(sink);
+            own.queue.lock().phase = Phase::Closed;
             own.changed.notify_all();
         })?;
         Ok(outlet)
@@ -109,46 +139,42 @@ impl Outlet {
 
     pub fn push(&self, record: &Arc<Record>, weight: usize) {
         let mut queue = self.queue.lock();
-        if queue.bytes >= QUEUE_BYTES {
+        if queue.weight >= QUEUE_BYTES {
             return self.miss(&mut queue.overflow, record);
         }
-        self.waiting.inc();
-        queue.bytes += weight;
+        self.waiting.inc_by(record.is_counted().into());
+        queue.weight += weight;
         queue.records.push(record.clone());
-        if queue.records.len() == 1 || (queue.bytes - weight..=queue.bytes).contains(&(QUEUE_BYTES / 2)) {
+        if queue.records.len() == 1 || (queue.weight - weight..=queue.weight).contains(&(QUEUE_BYTES / 2)) {
             self.changed.notify_all();
         }
     }
 
     fn miss(&self, loss: &mut Loss, record: &Arc<Record>) {
         loss.add(record);
-        METRICS.lose(self.name, u64::from(!matches!(**record, Record::Gap(_))));
+        self.metrics.lose(self.name, record.count());
         for fallback in &self.fallbacks {
             fallback.push(record, record.weight());
         }
     }
 
-    pub fn watched(&self, watch: &Watch) {
-        if self.wants_watches {
+    pub fn vouch(&self, stretch: &Stretch) {
+        if self.tracks_coverage {
             let mut queue = self.queue.lock();
-            queue.watches.retain(|older| (older.since, &older.origin) != (watch.since, &watch.origin));
-            queue.watches.push(watch.clone());
-            let is_news = !watch.goes_on || watch.until.since(watch.since) < QUIET_BEAT;
-            if is_news || queue.last_taken.is_none_or(|taken| taken.elapsed() >= QUIET_BEAT) {
-                queue.is_watch_due = true;
-                self.changed.notify_all();
-            }
+            renew(&mut queue.coverage, stretch.clone());
+            queue.has_news |= stretch.end.is_some() || stretch.from == stretch.to;
+            self.changed.notify_all();
         }
     }
 
     pub fn close(&self) {
-        self.queue.lock().closing = true;
+        self.queue.lock().phase = Phase::Closing;
         self.changed.notify_all();
     }
 
     pub fn wait(&self, deadline: Instant) {
         let mut queue = self.queue.lock();
-        if self.changed.wait_while_until(&mut queue, |queue| !queue.closed, deadline).timed_out() {
+        if self.changed.wait_while_until(&mut queue, |queue| queue.phase != Phase::Closed, deadline).timed_out() {
             tracing::warn!(
                 "the {} output is blocked, so {} records did not reach it",
                 self.name,
@@ -157,41 +183,63 @@ impl Outlet {
         }
     }
 
-    /// Waits until there is something to write and it is time to, and empties the queue.
-    fn take(&self, node: &Arc<str>, interval: Duration, is_failing: bool) -> Backlog {
-        let mut queue = self.queue.lock();
-        if !is_failing {
-            self.changed
-                .wait_while(&mut queue, |queue| queue.records.is_empty() && !queue.is_watch_due && !queue.closing);
-        }
-        // A write costs far more than a record, and most of all on a core that the server has just had.
-        let rest = queue.last_taken.map_or(Duration::ZERO, |taken| interval.saturating_sub(taken.elapsed()));
-        self.changed.wait_while_for(
-            &mut queue,
-            |queue| !queue.closing && (is_failing || queue.bytes < QUEUE_BYTES / 2),
-            if is_failing { RETRY } else { rest.max(GATHER) },
-        );
-        (queue.is_watch_due, queue.last_taken) = (false, Some(Instant::now()));
-        Backlog {
-            records: mem::take(&mut queue.records),
-            weight: mem::take(&mut queue.bytes),
-            overflow: queue.overflow.take(node, || format!("the {} output was too slow", self.name)),
-            watches: mem::take(&mut queue.watches),
-            is_last: queue.closing,
+    /// Waits until there is something to write and it is time to. A write costs far more than a
+    /// record, and most of all on a core that the server has just had, so writes are kept apart.
+    fn wait_for_turn(&self, queue: &mut MutexGuard<Queue>, sink: &dyn Sink, last_write: Instant) {
+        let mut first_seen = None;
+        while queue.phase == Phase::Open && queue.weight < QUEUE_BYTES / 2 && !queue.has_news {
+            if !queue.coverage.is_empty() && MutexGuard::unlocked(queue, || sink.is_awaited()) {
+                return;
+            }
+            // The lock was open for a moment, so all is looked at again before the wait.
+            let due = if queue.phase != Phase::Open || queue.has_news {
+                return;
+            } else if !queue.records.is_empty() {
+                Some((last_write + sink.interval()).max(*first_seen.get_or_insert_with(Instant::now) + GATHER))
+            } else {
+                (!queue.coverage.is_empty()).then_some(last_write + QUIET_BEAT)
+            };
+            match due {
+                Some(due) if self.changed.wait_until(queue, due).timed_out() => return,
+                Some(_) => {}
+                None => self.changed.wait(queue),
+            }
         }
     }
 
-    fn run(&self, node: &Arc<str>, mut sink: Box<dyn Sink>) {
+    fn take(&self, sink: &dyn Sink, last_write: Instant, is_failing: bool) -> Backlog {
+        let mut queue = self.queue.lock();
+        if is_failing {
+            self.changed.wait_while_for(&mut queue, |queue| queue.phase == Phase::Open, RETRY);
+        } else if !sink.has_chores() {
+            self.wait_for_turn(&mut queue, sink, last_write);
+        }
+        queue.has_news = false;
+        let too_slow = || format!("the {} output was too slow", self.name);
+        Backlog {
+            records: mem::take(&mut queue.records),
+            weight: mem::take(&mut queue.weight),
+            overflow: queue.overflow.take(&self.settings, GapCause::OutputTooSlow, too_slow),
+            coverage: mem::take(&mut queue.coverage),
+            is_last: queue.phase != Phase::Open,
+        }
+    }
+
+    fn run(&self, mut sink: Box<dyn Sink>) {
         let mut failure = Failure::default();
+        let mut last_write = Instant::now().checked_sub(QUIET_BEAT).unwrap_or_else(Instant::now);
         loop {
-            let backlog = self.take(node, sink.interval(), failure.cause.is_some());
+            let backlog = self.take(&*sink, last_write, failure.cause.is_some());
+            last_write = Instant::now();
+            backlog.records.iter().for_each(|record| self.settings.panic_if_asked(self.name, record));
             let (earlier, last) = split(backlog.records, backlog.weight, sink.batch_weight());
             for records in earlier {
-                self.write(node, &mut *sink, &mut failure, Batch { records, watches: vec![] }, None);
+                self.write(&mut *sink, &mut failure, Batch { records, coverage: vec![] }, None);
             }
-            // A watch vouches for all that came before it.
-            let batch = Batch { records: last, watches: backlog.watches };
-            self.write(node, &mut *sink, &mut failure, batch, backlog.overflow);
+            // Coverage vouches for all that came before it, so it goes with the last piece.
+            let mut coverage = mem::take(&mut failure.coverage);
+            backlog.coverage.into_iter().for_each(|stretch| renew(&mut coverage, stretch));
+            self.write(&mut *sink, &mut failure, Batch { records: last, coverage }, backlog.overflow);
             if backlog.is_last {
                 break;
             }
@@ -201,31 +249,26 @@ impl Outlet {
         }
     }
 
-    /// Writes `batch`, and after it this sink's own gaps.
-    fn write(
-        &self,
-        node: &Arc<str>,
-        sink: &mut dyn Sink,
-        Failure { cause, missed }: &mut Failure,
-        mut batch: Batch,
-        overflow: Option<Arc<Record>>,
-    ) {
+    /// Writes this sink's own gaps, and after them `batch`, which may hold a coverage record.
+    fn write(&self, sink: &mut dyn Sink, failure: &mut Failure, mut batch: Batch, overflow: Option<Arc<Record>>) {
         let count = batch.records.len();
-        let reason = || format!("the {} output failed: {}", self.name, cause.as_deref().unwrap_or_default());
-        batch.records.extend(missed.take(node, reason).into_iter().chain(overflow));
+        let reason = || format!("the {} output failed: {}", self.name, failure.cause.as_deref().unwrap_or_default());
+        let missed = failure.missed.take(&self.settings, GapCause::OutputFailed, reason);
+        batch.records.splice(..0, missed.into_iter().chain(overflow));
         match sink.write(&batch) {
-            Ok(()) if cause.take().is_some() => tracing::info!("the {} output works again", self.name),
+            Ok(()) if failure.cause.take().is_some() => tracing::info!("the {} output works again", self.name),
             Ok(()) => {}
             Err(error) => {
-                let (records, own_gaps) = batch.records.split_at(count);
-                records.iter().for_each(|record| self.miss(missed, record));
-                own_gaps.iter().for_each(|gap| missed.add(gap));
-                if cause.replace(format!("{error:#}")).is_none() {
+                let (own_gaps, records) = batch.records.split_at(batch.records.len() - count);
+                own_gaps.iter().for_each(|gap| failure.missed.add(gap));
+                records.iter().for_each(|record| self.miss(&mut failure.missed, record));
+                failure.coverage.extend(batch.coverage);
+                if failure.cause.replace(format!("{error:#}")).is_none() {
                     tracing::error!("the {} output failed, and what it misses becomes a gap: {error:#}", self.name);
                 }
             }
         }
-        self.waiting.dec_by(count as i64);
+        self.waiting.dec_by(batch.records.iter().rev().take(count).filter(|record| record.is_counted()).count() as i64);
     }
 }
 
@@ -234,7 +277,9 @@ fn split(records: Records, total: usize, most: usize) -> (Vec<Records>, Records)
     if total <= most {
         return (vec![], records);
     }
-    let (mut pieces, mut piece, mut weight) = (vec![], vec![], 0);
+    let mut pieces = vec![];
+    let mut piece = vec![];
+    let mut weight = 0;
     for record in records {
         weight += record.weight();
         if weight > most && !piece.is_empty() {
@@ -253,8 +298,11 @@ mod tests {
     use super::*;
     use crate::record::Request;
 
-    /// Writes when the test says how the write ends.
-    struct Gated(mpsc::Receiver<bool>, mpsc::Sender<Vec<Arc<Record>>>);
+    /// Shows each batch to the test, which then says how the write ends.
+    struct Gated {
+        written: mpsc::Sender<Records>,
+        verdicts: mpsc::Receiver<bool>,
+    }
 
     impl Sink for Gated {
         fn name(&self) -> &'static str {
@@ -262,16 +310,19 @@ mod tests {
         }
 
         fn write(&mut self, batch: &Batch) -> anyhow::Result<()> {
-            self.1.send(batch.records.clone())?;
-            anyhow::ensure!(self.0.recv()?, "no space");
+            self.written.send(batch.records.clone())?;
+            anyhow::ensure!(self.verdicts.recv()?, "no space");
             Ok(())
         }
     }
 
     #[test]
     fn overflow_and_failure_become_counted_gaps() {
-        let ((verdict, verdicts), (written, batches)) = (mpsc::channel(), mpsc::channel());
-        let outlet = Outlet::start("n".into(), Box::new(Gated(verdicts, written)), vec![]).unwrap();
+        let (verdict, verdicts) = mpsc::channel();
+        let (written, batches) = mpsc::channel();
+        let sink = Box::new(Gated { written, verdicts });
+        let outlet =
+            Outlet::start(Settings::default(), sink, vec![], &Metrics::default(), &Shutdown::default()).unwrap();
         let push = |time| {
             outlet.push(&Arc::new(Record::Request(Request { time: Time(time), ..Request::default() })), QUEUE_BYTES)
         };
@@ -281,10 +332,11 @@ mod tests {
         verdict.send(false).unwrap();
 
         let batch = batches.recv().unwrap();
-        let gap =
-            |from, to, reason: &str, lost| Record::Gap(Gap::new(&"n".into(), Time(from), Time(to), reason, Some(lost)));
-        assert_eq!(*batch[1], gap(1, 1, "the gate output failed: no space", 1));
-        assert_eq!(batch[0].time(), Time(2));
-        assert_eq!(*batch[2], gap(3, 5, "the gate output was too slow", 3));
+        let gap = |from, to, cause, reason: &str, lost| {
+            Record::Gap(Gap::new(&"".into(), Time(from), Time(to), cause, reason).losing(lost))
+        };
+        assert_eq!(*batch[0], gap(1, 1, GapCause::OutputFailed, "the gate output failed: no space", 1));
+        assert_eq!(*batch[1], gap(3, 5, GapCause::OutputTooSlow, "the gate output was too slow", 3));
+        assert_eq!(batch[2].time(), Time(2));
     }
 }

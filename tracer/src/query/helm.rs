@@ -1,72 +1,182 @@
 //! Who made each revision of a Helm release: whoever created the object that holds it.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    archive::Archives,
-    coverage::Coverage,
-    filter::{Filter, Name, Type},
+    coverage::{Claim, Coverage},
+    hints::{self, Hint},
     order,
 };
 use crate::{
+    archive::{Archives, By, Filter, Name, Pattern, Type},
     k8s::split_revision,
-    record::{Op, Record},
+    record::{Action, Op, Record},
 };
+
+/// Helm 3 puts this before a release's name, and Helm 2 nothing.
+const PREFIX: &str = "sh.helm.release.v1.";
 
 #[derive(Serialize)]
 pub struct Revision {
     pub revision: u32,
+    /// Counts the times that a release of this name was seen to be installed, from 1.
+    pub install: usize,
     pub record: Record,
-    /// Helm 2: the caller is Tiller, and the person is not visible.
+    /// With Helm 2 the caller is Tiller, and the person is not visible.
     pub tiller: bool,
 }
 
-#[derive(Serialize)]
+/// The removal of the last revision that a release had.
+pub struct Uninstall {
+    pub install: usize,
+    pub record: Record,
+}
+
 pub struct Release {
+    pub name: String,
     pub revisions: Vec<Revision>,
-    /// The request that removed the newest revision.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub uninstalled: Option<Record>,
+    pub uninstalls: Vec<Uninstall>,
+    /// Nothing was installed after the last of `uninstalls`.
+    pub is_uninstalled: bool,
+    /// Filters beyond the period hid some records.
+    pub is_narrowed: bool,
+    pub hints: Vec<Hint>,
     pub coverage: Coverage,
 }
 
-/// `asked` has the namespaces, and may narrow the answer further.
-pub fn helm(archives: &mut Archives, release: &str, asked: &Filter) -> Result<Release> {
-    let stored_as = |stem: String, namespaces| Filter {
-        types: vec![Type::new("", "secrets"), Type::new("", "configmaps")],
-        names: vec![Name::RevisionOf(stem)],
-        namespaces,
-        ..asked.clone()
-    };
-    let mut answer = Release { revisions: vec![], uninstalled: None, coverage: Coverage::of(archives, asked) };
+/// Follows a release's revisions as they come and go.
+#[derive(Default)]
+struct Lives {
+    revisions: Vec<Revision>,
+    uninstalls: Vec<Uninstall>,
+    /// How many installs came before the current one.
+    earlier_installs: usize,
+    /// The current install's revisions that are known to exist, and the highest that it has had.
+    alive: BTreeSet<u32>,
+    highest: Option<u32>,
+}
+
+impl Lives {
+    fn is_uninstalled(&self) -> bool {
+        self.uninstalls.last().is_some_and(|last| last.install == self.earlier_installs + 1)
+    }
+
+    fn add(&mut self, record: &Record, op: Op, revision: u32, tiller: bool) {
+        if op != Op::Deleted && revision > 1 && self.is_uninstalled() {
+            // The release goes on, so what looked like its end was Helm pruning a revision older than the recording.
+            self.uninstalls.pop();
+        }
+        if op == Op::Created && revision == 1 && self.highest.take().is_some() {
+            self.earlier_installs += 1;
+            self.alive.clear();
+        }
+        self.highest = self.highest.max(Some(revision));
+        let install = self.earlier_installs + 1;
+        match op {
+            Op::Created => self.revisions.push(Revision { revision, install, record: record.clone(), tiller }),
+            Op::Updated => {}
+            Op::Deleted => {
+                self.alive.remove(&revision);
+                if self.alive.is_empty() && !self.is_uninstalled() {
+                    self.uninstalls.push(Uninstall { install, record: record.clone() });
+                }
+                return;
+            }
+        }
+        self.alive.insert(revision);
+    }
+}
+
+fn stored_as(stem: String, namespaces: Vec<Pattern>, asked: &Filter) -> Filter {
+    let types = vec![Type::new("", "secrets"), Type::new("", "configmaps")];
+    Filter { types, names: vec![Name::RevisionOf(stem)], namespaces, ..asked.clone() }
+}
+
+fn release_names(object_names: Vec<String>) -> BTreeSet<String> {
+    let release = |name: &String| split_revision(name.strip_prefix(PREFIX)?).map(|(release, _)| release.to_owned());
+    object_names.iter().filter_map(release).collect()
+}
+
+/// All releases that have records in the namespace. This reads all of the period.
+pub fn releases(archives: &mut Archives, asked: &Filter) -> Result<BTreeSet<String>> {
+    let names = vec![Pattern::parse(&format!("{PREFIX}*")).into()];
+    let filter = Filter { names, ..stored_as(String::new(), asked.namespaces.clone(), asked) };
+    hints::distinct(archives, &filter, By::Name).map(release_names)
+}
+
+/// `asked` has the namespace, and may narrow the answer further.
+pub fn helm(archives: &mut Archives, name: &str, asked: &Filter) -> Result<Release> {
+    let own = stored_as(format!("{PREFIX}{name}"), asked.namespaces.clone(), asked);
     // Tiller keeps every release in its own namespace.
-    let of_tiller = if asked.namespaces.is_empty() {
-        vec![]
-    } else {
-        [asked.namespaces.clone(), vec!["kube-system".into()]].concat()
-    };
-    for (tiller, filter) in [
-        (true, stored_as(release.into(), of_tiller)),
-        (false, stored_as(format!("sh.helm.release.v1.{release}"), asked.namespaces.clone())),
-    ] {
-        let mut records = archives.collect(&filter)?;
-        order::by_version(&mut records, &filter);
-        for record in records {
-            for effect in record.effects().iter().filter(|effect| filter.selects(effect)) {
-                let Some((_, revision)) = split_revision(&effect.object.name) else { continue };
-                if effect.op == Op::Created {
-                    // A number that comes again belongs to a new install.
-                    answer.revisions.retain(|earlier| earlier.revision < revision);
-                    answer.revisions.push(Revision { revision, record: record.clone(), tiller });
-                    answer.uninstalled = None;
-                } else if effect.op == Op::Deleted
-                    && answer.revisions.last().is_some_and(|newest| newest.revision == revision)
-                {
-                    answer.uninstalled = Some(record.clone());
+    let of_tiller =
+        stored_as(name.into(), [asked.namespaces.as_slice(), &[Pattern::parse("kube-system")]].concat(), asked);
+    let mut lives = Lives::default();
+    for (filter, tiller) in [(&of_tiller, true), (&own, false)] {
+        // What came before the period, and what other callers did, decides what a removal meant.
+        let whole = filter.without_callers().between(None, filter.until).doing(&Action::CHANGES);
+        let mut records = vec![];
+        archives.scan(&whole, |record| {
+            records.push(record);
+            Ok(())
+        })?;
+        order::by_version(&mut records, &whole);
+        for record in &records {
+            for effect in whole.selected_effects(record) {
+                if let Some((_, revision)) = split_revision(&effect.object.name) {
+                    lives.add(record, effect.op, revision, tiller);
                 }
             }
         }
     }
-    Ok(Release { coverage: Coverage::of(archives, asked), ..answer })
+
+    let is_unknown = lives.highest.is_none();
+    let matches = |record: &Record| own.matches(record) || of_tiller.matches(record);
+    let is_uninstalled = lives.is_uninstalled() && lives.uninstalls.last().is_some_and(|last| matches(&last.record));
+    let Lives { mut revisions, mut uninstalls, .. } = lives;
+    revisions.retain(|revision| matches(&revision.record));
+    uninstalls.retain(|uninstall| matches(&uninstall.record));
+    let mut hints = vec![];
+    if is_unknown {
+        hints.extend(hints::elsewhere(archives, &own)?);
+        let near = hints::near(name, release_names(hints::recent_names(archives, &own)?));
+        hints.extend((!near.is_empty()).then_some(Hint::NearNames(near)));
+    } else if revisions.is_empty() {
+        hints.extend(hints::near_users(archives, asked)?);
+    }
+    let is_narrowed = own != own.without_callers();
+    let coverage = Coverage::of(archives, &own.doing(&[Action::Created, Action::Deleted]), Claim::Attempts);
+    Ok(Release { name: name.into(), revisions, uninstalls, is_uninstalled, is_narrowed, hints, coverage })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is `+N` for a create, `~N` for an update or `-N` for a delete.
+    fn lives(steps: &str) -> String {
+        let mut lives = Lives::default();
+        for step in steps.split(' ') {
+            let (op, revision) = step.split_at(1);
+            let op = [("+", Op::Created), ("~", Op::Updated), ("-", Op::Deleted)]
+                .iter()
+                .find(|(sign, _)| *sign == op)
+                .unwrap()
+                .1;
+            lives.add(&Record::Gap(Default::default()), op, revision.parse().unwrap(), false);
+        }
+        let made = lives.revisions.iter().map(|made| format!("{}.{}", made.install, made.revision));
+        made.chain(lives.uninstalls.iter().map(|end| format!("end-{}", end.install))).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn only_the_removal_of_the_last_revision_is_an_uninstall() {
+        assert_eq!(lives("+1 +2 -1 -2 +1"), "1.1 1.2 2.1 end-1");
+        assert_eq!(lives("+1 +2 -2 +2"), "1.1 1.2 1.2");
+        // The release is older than the recording: Helm prunes its history, or it is uninstalled.
+        assert_eq!(lives("-1 +11 ~10"), "1.11");
+        assert_eq!(lives("~3 -1 -2 -3 +1"), "2.1 end-1");
+    }
 }

@@ -1,167 +1,122 @@
 //! Matching requests, grouped and counted.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 
-use super::{archive::Archives, coverage::Coverage, filter::Filter};
-use crate::{
-    k8s,
-    record::{ObjectKey, Op, Record, Time},
+use super::{
+    coverage::{Claim, Coverage},
+    hints::{self, Hint},
 };
+use crate::archive::{Archives, By, Filter, GroupKey, Grouping, Row};
 
-pub const BUCKETS: usize = 20;
-/// Groups past this many are counted together.
+/// Past this many groups, the smaller half is counted together.
 const MOST_GROUPS: usize = 200_000;
 const OTHERS: &str = "(others)";
 
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum By {
-    User,
-    Verb,
-    Resource,
-    Namespace,
-    Name,
-    NamePrefix,
-    Status,
-    UserAgent,
-    SourceIp,
-    Cert,
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Grouping {
-    pub by: Vec<By>,
-    /// The period that the buckets divide.
-    pub from: Time,
-    pub to: Time,
-}
-
-type GroupKey = BTreeMap<By, String>;
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Row {
-    /// A value that is unknown or does not apply is empty.
-    pub key: GroupKey,
-    /// Requests.
-    pub count: u64,
-    /// Objects.
-    pub created: u64,
-    pub deleted: u64,
-    /// Requests, over the whole period.
-    pub per_minute: f64,
-    /// Requests in equal parts of the period.
-    pub buckets: [u64; BUCKETS],
-}
-
-#[derive(Serialize)]
 pub struct Top {
+    /// The largest first, and then the one for all other groups if there were too many.
     pub rows: Vec<Row>,
+    pub hints: Vec<Hint>,
     pub coverage: Coverage,
 }
 
-#[derive(Default)]
-pub struct Tally(HashMap<GroupKey, Row>);
-
-/// What is left of a name without the suffix that the server or a counter added.
-fn name_prefix(name: &str) -> &str {
-    // The alphabet of k8s.io/apimachinery/pkg/util/rand.
-    let is_generated = |suffix: &str| suffix.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
-    match name.split_at_checked(name.len().saturating_sub(5)) {
-        Some((prefix, suffix)) if !prefix.is_empty() && is_generated(suffix) => prefix,
-        _ => name.trim_end_matches(|c: char| c.is_ascii_digit()),
-    }
+/// Sums of rows, in bounded memory.
+struct Sums {
+    most_groups: usize,
+    groups: HashMap<GroupKey, Row>,
+    others: Row,
+    /// No further group is admitted, so each sum is exact.
+    is_closed: bool,
 }
 
-fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> {
-    let request = record.request();
-    Some(match by {
-        By::User => request?.user.as_ref()?.name.clone(),
-        By::Verb => request?.verb.clone(),
-        By::Resource => k8s::qualified(&object?.group, &object?.resource),
-        By::Namespace => object?.namespace.clone(),
-        By::Name => object?.name.clone(),
-        By::NamePrefix if object?.name.is_empty() => request?.object.as_ref()?.generate_name.clone(),
-        By::NamePrefix => name_prefix(&object?.name).into(),
-        By::Status => request?.status?.to_string(),
-        By::UserAgent => request?.client.user_agent.clone(),
-        By::SourceIp => request?.client.address?.to_string(),
-        By::Cert => request?.client_cert.as_ref()?.sha256.clone(),
-    })
-}
+impl Sums {
+    fn new(most_groups: usize) -> Self {
+        Self { most_groups, groups: HashMap::new(), others: Row::default(), is_closed: false }
+    }
 
-impl Tally {
-    /// A request that changed several objects counts once in each group that they fall into.
-    pub fn count(&mut self, record: &Record, filter: &Filter, grouping: &Grouping) {
-        let key = |object: Option<&ObjectKey>| {
-            grouping.by.iter().map(|by| (*by, value(*by, record, object).unwrap_or_default())).collect::<GroupKey>()
-        };
-        let mut groups = BTreeMap::<GroupKey, Row>::new();
-        for effect in record.effects().iter().filter(|effect| filter.selects(effect)) {
-            let row = groups.entry(key(Some(&effect.object))).or_default();
-            row.created += u64::from(effect.op == Op::Created);
-            row.deleted += u64::from(effect.op == Op::Deleted);
-        }
-        if groups.is_empty() {
-            groups.insert(
-                key(record.request().and_then(|request| Some(request.object.as_ref()?.key())).as_ref()),
-                Row::default(),
-            );
-        }
-        let share = record.time().since(grouping.from).as_secs_f64() / grouping.to.since(grouping.from).as_secs_f64();
-        for (key, mut row) in groups {
-            (row.count, row.buckets[((share * BUCKETS as f64) as usize).min(BUCKETS - 1)]) = (1, 1);
-            self.add(key, &row);
+    fn add(&mut self, mut row: Row) {
+        match self.groups.get_mut(&row.key) {
+            Some(sum) => sum.add(&row),
+            None if self.is_closed => self.others.add(&row),
+            None => {
+                if self.groups.len() >= self.most_groups {
+                    self.evict_smaller_half();
+                }
+                self.groups.insert(std::mem::take(&mut row.key), row);
+            }
         }
     }
 
-    fn add(&mut self, mut key: GroupKey, row: &Row) {
-        if self.0.len() >= MOST_GROUPS && !self.0.contains_key(&key) {
-            key.values_mut().for_each(|value| *value = OTHERS.into());
+    fn evict_smaller_half(&mut self) {
+        let mut counts: Vec<u64> = self.groups.values().map(|row| row.count).collect();
+        let half = counts.len() / 2;
+        let (smaller, &mut median, _) = counts.select_nth_unstable(half);
+        let mut ties_to_evict = 1 + smaller.iter().filter(|count| **count == median).count();
+        let mut evicts_tie = || ties_to_evict.checked_sub(1).map(|left| ties_to_evict = left).is_some();
+        for (_, row) in self.groups.extract_if(|_, row| row.count < median || (row.count == median && evicts_tie())) {
+            self.others.add(&row);
         }
-        let sum = self.0.entry(key).or_default();
-        (sum.count, sum.created, sum.deleted) =
-            (sum.count + row.count, sum.created + row.created, sum.deleted + row.deleted);
-        sum.buckets.iter_mut().zip(row.buckets).for_each(|(sum, count)| *sum += count);
     }
 
-    pub fn groups(&self) -> usize {
-        self.0.len()
+    /// A group that was evicted and came back has lost a part of its sum. This prepares to count
+    /// again with the groups that are left, and says whether that is needed.
+    fn close_for_recount(&mut self) -> bool {
+        self.is_closed = std::mem::take(&mut self.others).count > 0;
+        if self.is_closed {
+            self.groups.values_mut().for_each(|row| *row = Row::default());
+        }
+        self.is_closed
     }
 
-    pub fn into_rows(self) -> Vec<Row> {
-        self.0.into_iter().map(|(key, row)| Row { key, ..row }).collect()
-    }
-}
-
-impl Extend<Row> for Tally {
-    fn extend<T: IntoIterator<Item = Row>>(&mut self, rows: T) {
-        rows.into_iter().for_each(|mut row| self.add(std::mem::take(&mut row.key), &row));
+    fn into_rows(self, by: &[By]) -> Vec<Row> {
+        let mut rows: Vec<_> = self.groups.into_iter().map(|(key, row)| Row { key, ..row }).collect();
+        rows.sort_unstable_by(|a, b| b.count.cmp(&a.count).then_with(|| a.key.cmp(&b.key)));
+        let key = by.iter().map(|by| (*by, OTHERS.into())).collect();
+        rows.extend((self.others.count > 0).then_some(Row { key, ..self.others }));
+        rows
     }
 }
 
 pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
-    let period = Coverage::of(archives, filter);
-    let grouping = Grouping { by: by.to_vec(), from: period.from.max(period.kept_since), to: period.to };
-    let tallies = archives.each(|member| {
-        let (mut tally, mut after) = (Tally::default(), None);
-        loop {
-            let page = member.archive.tally(filter, &grouping, after, member.extent.last_seq)?;
-            tally.extend(page.items);
-            after = page.next;
-            if after.is_none() {
-                return Ok(tally);
-            }
-        }
-    })?;
-    let mut sum = Tally::default();
-    sum.extend(tallies.into_iter().flat_map(Tally::into_rows));
-    let mut rows = sum.into_rows();
-    rows.sort_by(|a, b| b.count.cmp(&a.count).then_with(|| a.key.cmp(&b.key)));
+    let period = Coverage::of(archives, filter, Claim::Requests);
+    let to = filter.until.map_or(archives.now(), |until| until.min(archives.now()));
+    let grouping = Grouping { by: by.to_vec(), from: period.from.max(period.kept_since), to };
+    let sums = Mutex::new(Sums::new(MOST_GROUPS));
+    let add = |rows: Vec<Row>| rows.into_iter().for_each(|row| sums.lock().add(row));
+    archives.tally(filter, &grouping, add)?;
+    if sums.lock().close_for_recount() {
+        archives.tally(filter, &grouping, add)?;
+    }
+    let mut rows = sums.into_inner().into_rows(by);
     let minutes = grouping.to.since(grouping.from).as_secs_f64().max(1.0) / 60.0;
     rows.iter_mut().for_each(|row| row.per_minute = row.count as f64 / minutes);
-    Ok(Top { rows, coverage: Coverage::of(archives, filter) })
+    let hints = hints::for_requests(archives, filter, rows.is_empty())?;
+    let claim = if rows.is_empty() { Claim::NoRequests } else { Claim::Requests };
+    Ok(Top { rows, hints, coverage: Coverage::of(archives, filter, claim) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_group_is_exact_wherever_it_comes() {
+        let names = || {
+            let singles = (0..1000).map(|n| n.to_string());
+            ["large".to_owned()].into_iter().chain(singles).chain(std::iter::repeat_n("large".to_owned(), 50))
+        };
+        let mut sums = Sums::new(16);
+        let count = |sums: &mut Sums| {
+            names().for_each(|name| sums.add(Row { key: [(By::Name, name)].into(), count: 1, ..Row::default() }))
+        };
+        count(&mut sums);
+        assert!(sums.close_for_recount());
+        count(&mut sums);
+        let rows = sums.into_rows(&[By::Name]);
+        assert_eq!((rows[0].key[&By::Name].as_str(), rows[0].count), ("large", 51));
+        assert_eq!(rows[rows.len() - 1].key[&By::Name], OTHERS);
+        assert_eq!(rows.iter().map(|row| row.count).sum::<u64>(), 1051);
+    }
 }

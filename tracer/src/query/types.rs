@@ -6,16 +6,46 @@ use crate::k8s::{
     self,
     resources::{BUILT_IN, Resource},
 };
+use crate::record::ObjectKey;
 
-/// `others` is called only for a type that is not built in. It lists the richer sources first.
-pub fn resolve(text: &str, others: impl FnOnce() -> Vec<Resource>) -> Result<Resource> {
+pub struct Resolved {
+    pub resource: Resource,
+    /// The version that the text named, if it did.
+    pub version: Option<String>,
+}
+
+/// How well a text names a type. A better match is greater.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Fit {
+    GroupCutShort,
+    NoGroup,
+    WholeGroupAfterVersion,
+    WholeGroup,
+}
+
+/// `others` lists the types that are not built in, the richer sources first. It is not called if
+/// the text can only mean a built-in type.
+pub fn resolve(text: &str, others: impl FnOnce() -> Vec<Resource>) -> Result<Resolved> {
     let lower = text.trim().to_lowercase();
-    if let Some(resource) = BUILT_IN.iter().find(|resource| answers_to(resource, &lower)) {
-        return Ok(resource.clone());
+    let best = |known: &[Resource]| {
+        let best = known.iter().filter_map(|resource| fit(resource, &lower)).map(|(fit, _)| fit).max();
+        let resolved = |resource: &Resource| {
+            let (_, version) = fit(resource, &lower).filter(|(fit, _)| Some(*fit) == best)?;
+            Some(Resolved { resource: resource.clone(), version: version.map(String::from) })
+        };
+        (best, known.iter().filter_map(resolved).collect::<Vec<_>>())
+    };
+    // A custom group may be spelt like the beginning of a built-in one, and then the exact name wins.
+    let (built_in_fit, mut built_in) = best(&BUILT_IN);
+    if built_in_fit > Some(Fit::GroupCutShort) {
+        return Ok(built_in.remove(0));
     }
     let mut known = BUILT_IN.clone();
     for resource in others() {
-        if !known.iter().any(|other| (&other.group, &other.plural) == (&resource.group, &resource.plural)) {
+        let is_same = |other: &Resource| {
+            other.plural == resource.plural && other.group == ObjectKey::stored_group(&resource.group, &resource.plural)
+        };
+        if !known.iter().any(is_same) {
             known.push(resource);
         }
     }
@@ -27,14 +57,15 @@ pub fn resolve(text: &str, others: impl FnOnce() -> Vec<Resource>) -> Result<Res
             .collect::<Vec<_>>()
             .join(", ")
     };
-    let mut found: Vec<_> = known.iter().filter(|resource| answers_to(resource, &lower)).collect();
-    if let Some(exact) = found.iter().find(|resource| k8s::qualified(&resource.group, &resource.plural) == lower) {
-        found = vec![exact];
-    }
-    match found[..] {
-        [only] => Ok(only.clone()),
-        [_, _, ..] => bail!("the type `{text}` is ambiguous; say which: {}", list(found)),
-        [] => {
+    let (best_fit, mut found) = best(&known);
+    match found.len() {
+        1.. if best_fit == built_in_fit => Ok(built_in.remove(0)),
+        1 => Ok(found.remove(0)),
+        2.. => bail!(
+            "the type `{text}` is ambiguous; say which: {}",
+            list(found.iter().map(|one| &one.resource).collect())
+        ),
+        0 => {
             let name = lower.split('.').next().unwrap_or_default();
             let distance = |resource: &Resource| {
                 names(resource)
@@ -75,16 +106,23 @@ fn names(resource: &Resource) -> Vec<String> {
     names
 }
 
-/// `name`, `name.group` or `name.version.group`. The group may be cut short at a dot.
-fn answers_to(resource: &Resource, text: &str) -> bool {
+/// Reads `name`, `name.group` or `name.version.group`, where the group may be cut short at a dot. It gives the version too.
+fn fit<'a>(resource: &Resource, text: &'a str) -> Option<(Fit, Option<&'a str>)> {
     let (name, rest) = text.split_once('.').unwrap_or((text, ""));
+    if !names(resource).iter().any(|known| known == name) {
+        return None;
+    }
     let (version, after_version) = rest.split_once('.').unwrap_or((rest, ""));
     let is_version = version.strip_prefix('v').is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()));
-    let is_group = |group: &str| {
-        group == resource.group || (!group.is_empty() && resource.group.starts_with(&format!("{group}.")))
-    };
-    names(resource).iter().any(|known| known == name)
-        && (rest.is_empty() || is_group(rest) || (is_version && is_group(after_version)))
+    let is_whole = |group: &str| ObjectKey::stored_group(group, &resource.plural) == resource.group;
+    let is_cut_short = |group: &str| !group.is_empty() && resource.group.starts_with(&format!("{group}."));
+    match () {
+        () if rest.is_empty() => Some((Fit::NoGroup, None)),
+        () if is_whole(rest) => Some((Fit::WholeGroup, None)),
+        () if is_version && is_whole(after_version) => Some((Fit::WholeGroupAfterVersion, Some(version))),
+        () if is_cut_short(rest) => Some((Fit::GroupCutShort, None)),
+        () => (is_version && is_cut_short(after_version)).then_some((Fit::GroupCutShort, Some(version))),
+    }
 }
 
 #[cfg(test)]
@@ -100,25 +138,38 @@ mod tests {
                 stored("b.io", "policies"),
                 stored("serving.knative.dev", "services"),
                 stored("a.io", "boxes"),
+                stored("networking.k8s", "ingresses"),
+                stored("events.k8s.io", "events"),
             ]
         };
-        resolve(text, others)
-            .map_or_else(|error| error.to_string(), |resource| k8s::qualified(&resource.group, &resource.plural))
+        let describe = |Resolved { resource, version }| {
+            k8s::qualified(&resource.group, &resource.plural)
+                + &version.map(|name| format!(" {name}")).unwrap_or_default()
+        };
+        resolve(text, others).map_or_else(|error| error.to_string(), describe)
     }
 
     #[test]
     fn every_spelling() {
-        for text in ["deploy", "Deployment", "DEPLOYMENTS", "deployment.apps", "deployments.v1.apps"] {
+        for text in ["deploy", "Deployment", "DEPLOYMENTS", "deployment.apps"] {
             assert_eq!(found(text), "deployments.apps");
         }
         assert_eq!(
             [found("svc"), found("secrets.v1."), found("role.rbac")],
-            ["services", "secrets", "roles.rbac.authorization.k8s.io"]
+            ["services", "secrets v1", "roles.rbac.authorization.k8s.io"]
         );
         assert_eq!(
             [found("service.serving"), found("Box"), found("policy.b.io")],
             ["services.serving.knative.dev", "boxes.a.io", "policies.b.io"]
         );
+    }
+
+    #[test]
+    fn a_version_is_kept_and_an_exact_group_wins() {
+        assert_eq!(found("deployments.v1beta2.apps"), "deployments.apps v1beta2");
+        assert_eq!(found("ingresses.networking.k8s"), "ingresses.networking.k8s");
+        assert_eq!([found("ing.networking"), found("ingresses")], ["ingresses.networking.k8s.io"; 2]);
+        assert_eq!([found("events.events.k8s.io"), found("ev")], ["events"; 2]);
     }
 
     #[test]

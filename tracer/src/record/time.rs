@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Microseconds since 1970. It prints as RFC 3339 in UTC with six decimals, so text sorts by time.
@@ -8,6 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Time(pub i64);
 
 impl Time {
+    pub const MIN: Self = Self(i64::MIN);
+    pub const MAX: Self = Self(i64::MAX);
+
     pub fn now() -> Self {
         Timestamp::now().into()
     }
@@ -48,7 +51,9 @@ impl fmt::Display for Time {
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        // One piece of text is several times quicker to write as JSON than the pieces that `Display` gives.
+        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+        serializer.serialize_str(&PRINTER.timestamp_to_string(&self.timestamp()))
     }
 }
 

@@ -6,20 +6,19 @@ use anstyle::{AnsiColor, Style};
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 
 use super::{
+    coverage, hints,
     line::line,
-    summary, timeline,
+    summary,
+    timeline::{self, Timeline},
     words::{self, clock, escape},
 };
-use crate::query::{
-    coverage::Coverage,
-    helm::Release,
-    history::History,
-    top::{By, Top},
+use crate::{
+    archive::By,
+    query::{coverage::Coverage, helm::Release, hints::Hint, history::History, top::Top},
 };
 
 const BOLD: Style = Style::new().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default();
-const MOST_ROWS: usize = 50;
 const MOST_GAPS: usize = 5;
 
 /// All text is escaped on its way out. `out` decides whether styles are kept.
@@ -53,21 +52,26 @@ impl<W: Write> Screen<W> {
         writeln!(self.out)
     }
 
-    /// `elsewhere` are other namespaces that have an object of this name.
-    pub fn history(&mut self, history: &History, elsewhere: &[String]) -> io::Result<()> {
-        for (index, sentence) in summary::sentences(history).iter().enumerate() {
-            self.say(if index == 0 { BOLD } else { Style::new() }, sentence)?;
-        }
-        if !elsewhere.is_empty() {
-            self.say(Style::new(), &format!("This name has a history in {}; choose with -n.", words::few(elsewhere)))?;
-        }
+    pub fn hints(&mut self, hints: &[Hint]) -> io::Result<()> {
+        hints.iter().try_for_each(|hint| self.say(Style::new(), &hints::hint(hint)))
+    }
+
+    /// The first is the answer, and stands out.
+    fn sentences(&mut self, sentences: &[String]) -> io::Result<()> {
+        let style = |index| if index == 0 { BOLD } else { Style::new() };
+        sentences.iter().enumerate().try_for_each(|(index, sentence)| self.say(style(index), sentence))
+    }
+
+    pub fn history(&mut self, history: &History) -> io::Result<()> {
+        self.sentences(&summary::sentences(history))?;
+        self.hints(&history.hints)?;
         writeln!(self.out)?;
-        let mut rows = timeline::rows(&history.events);
-        if let hidden @ 1.. = rows.drain(..rows.len().saturating_sub(MOST_ROWS)).count() {
-            self.say(Style::new(), &format!("{hidden} earlier rows are left out; use --until or -o json."))?;
+        let Timeline { header, rows, earlier } = timeline::timeline(history);
+        if earlier > 0 {
+            self.say(Style::new(), &format!("{earlier} earlier records are left out; use --until or -o json."))?;
         }
         if !rows.is_empty() {
-            self.table(&timeline::COLUMNS, rows)?;
+            self.table(&header, rows)?;
         }
         for (title, records) in [
             ("Possible attempts, whose object's name is unknown:", &history.possible_attempts),
@@ -83,11 +87,7 @@ impl<W: Write> Screen<W> {
     }
 
     pub fn top(&mut self, top: &Top, by: &[By], limit: usize) -> io::Result<()> {
-        let names: Vec<String> = by
-            .iter()
-            .filter_map(clap::ValueEnum::to_possible_value)
-            .map(|value| value.get_name().to_uppercase())
-            .collect();
+        let names: Vec<String> = by.iter().map(|by| <&str>::from(by).to_uppercase()).collect();
         let header: Vec<&str> =
             names.iter().map(String::as_str).chain(["COUNT", "RATE", "CREATED", "DELETED", "OVER TIME"]).collect();
         let rows = top.rows.iter().take(limit).map(|row| {
@@ -113,91 +113,65 @@ impl<W: Write> Screen<W> {
         if top.rows.len() > limit {
             self.say(Style::new(), &format!("{} smaller groups are left out; raise --limit.", top.rows.len() - limit))?;
         }
+        self.hints(&top.hints)?;
         self.coverage(&top.coverage)
     }
 
-    pub fn helm(&mut self, name: &str, release: &Release) -> io::Result<()> {
-        let Some(newest) = release.revisions.last() else {
-            self.say(
-                BOLD,
-                &format!(
-                    "No revision of {name} was seen being made. Check its name and namespace with `helm list -A`."
-                ),
-            )?;
-            return self.coverage(&release.coverage);
-        };
-        self.say(
-            BOLD,
-            &format!(
-                "Revision {} of {name} was made by {} at {}.",
-                newest.revision,
-                words::person(&newest.record),
-                clock(newest.record.time())
-            ),
-        )?;
-        if let Some(record) = &release.uninstalled {
-            self.say(
-                Style::new(),
-                &format!("It was removed by {} at {}.", words::person(record), clock(record.time())),
-            )?;
-        }
-        if release.revisions.iter().any(|revision| revision.tiller) {
-            self.say(
-                Style::new(),
-                "With Helm 2 the author is Tiller. The person who asked Tiller is not visible to the API server.",
-            )?;
-        }
+    pub fn helm(&mut self, release: &Release) -> io::Result<()> {
+        self.sentences(&helm_sentences(release))?;
+        self.hints(&release.hints)?;
         writeln!(self.out)?;
-        let rows = release.revisions.iter().map(|made| {
-            [made.revision.to_string(), clock(made.record.time())]
-                .into_iter()
-                .chain(timeline::caller(&made.record, false))
-                .collect()
+        let made = release.revisions.iter().map(|made| (made.install, made.revision.to_string(), &made.record));
+        let ended = release.uninstalls.iter().map(|end| (end.install, "uninstalled".to_owned(), &end.record));
+        // The sort is stable, so each install's end comes after its revisions.
+        let mut rows: Vec<_> = made.chain(ended).collect();
+        rows.sort_by_key(|(install, ..)| *install);
+        let rows = rows.into_iter().map(|(_, what, record)| {
+            [what, clock(record.time())].into_iter().chain(timeline::caller(record, false)).collect()
         });
-        self.table(&["REVISION", "TIME (UTC)", "AUTHOR", "FROM", "CLIENT"], rows.collect())?;
+        if rows.len() > 0 {
+            self.table(&["REVISION", "TIME (UTC)", "AUTHOR", "FROM", "CLIENT"], rows.collect())?;
+        }
         self.coverage(&release.coverage)
     }
 
     pub fn coverage(&mut self, coverage: &Coverage) -> io::Result<()> {
-        let nodes = if coverage.nodes.is_empty() {
-            "no node".into()
-        } else {
-            coverage.nodes.iter().map(|node| &**node).collect::<Vec<_>>().join(", ")
-        };
-        let kept = format!("{nodes} since {}", clock(coverage.kept_since));
-        if coverage.complete {
-            return self.say(
-                Style::new(),
-                &format!(
-                    "Coverage: {kept}, no gaps{}.",
-                    if coverage.from > coverage.kept_since { " in the period asked" } else { "" }
-                ),
-            );
-        }
-        self.say(WARNING, &format!("Coverage: {kept}. This answer is incomplete:"))?;
+        self.say(if coverage.is_complete() { Style::new() } else { WARNING }, &coverage::headline(coverage))?;
         let hidden = coverage.gaps.len().saturating_sub(MOST_GAPS);
-        let gaps = coverage.gaps[hidden..].iter().map(|gap| {
-            let lost = gap.lost.map(|lost| format!(" ({lost} lost)")).unwrap_or_default();
-            format!(
-                "a gap on {} from {} for {}: {}{lost}",
-                gap.node,
-                clock(gap.from),
-                words::span(gap.to.since(gap.from)),
-                gap.reason
-            )
-        });
+        let limits = coverage.limits.iter().map(coverage::limit);
         let more = (hidden > 0).then(|| format!("{hidden} earlier gaps, which -o json lists"));
-        coverage
-            .limits
-            .iter()
-            .cloned()
-            .chain(more)
-            .chain(gaps)
-            .try_for_each(|limit| self.say(Style::new(), &format!("- {limit}")))
+        let gaps = coverage.gaps[hidden..].iter().map(coverage::gap);
+        limits.chain(more).chain(gaps).try_for_each(|limit| self.say(Style::new(), &format!("- {limit}")))?;
+        coverage.notes.iter().try_for_each(|note| self.say(Style::new(), &format!("Note: {}.", coverage::note(note))))
     }
 }
 
-pub const NO_MATCH: &str = "No request matches. Try fewer filters, or an earlier --since.";
+fn helm_sentences(release: &Release) -> Vec<String> {
+    let name = &release.name;
+    let by_and_at =
+        |record: &crate::record::Record| format!("by {} at {}", words::person(record), clock(record.time()));
+    let among = if release.is_narrowed { "Among matching requests: " } else { "" };
+    let mut text = vec![match release.revisions.last() {
+        Some(newest) => {
+            format!("{among}Revision {} of {name} was made {}.", newest.revision, by_and_at(&newest.record))
+        }
+        None => format!(
+            "{among}No revision of {name} was seen being made. Check its name and namespace with `helm list -A`."
+        ),
+    }];
+    text.extend(release.uninstalls.last().map(|last| match release.is_uninstalled {
+        true => format!("It was removed {}.", by_and_at(&last.record)),
+        false => format!("An earlier install was removed {}.", by_and_at(&last.record)),
+    }));
+    if release.revisions.iter().any(|revision| revision.tiller) {
+        text.push(
+            "With Helm 2 the author is Tiller. The person who asked Tiller is not visible to the API server.".into(),
+        );
+    }
+    text
+}
+
+pub const NO_MATCH: &str = "No recorded request matches. Try fewer filters, or an earlier --since.";
 
 fn sparkline(buckets: &[u64]) -> String {
     const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

@@ -1,22 +1,25 @@
-//! Turns records and answers into text.
+//! Turns records and answers into text and JSON. All of an answer's English is made here.
 
 pub mod answers;
-mod audit;
+mod coverage;
+pub mod hints;
+pub mod json;
 pub mod line;
-pub mod summary;
+mod summary;
 mod timeline;
 pub mod words;
 
 use std::io::{self, Write};
 
-use crate::record::Record;
+use crate::{k8s::audit, record::Record};
 
 /// How a stream of records is printed, one a line.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Format {
     Text,
     Json,
-    /// audit.k8s.io/v1 Events
+    /// audit.k8s.io/v1 Events.
     Audit,
 }
 
@@ -27,9 +30,9 @@ impl Format {
             Self::Json => serde_json::to_writer(&mut *out, record)?,
             Self::Audit => match record {
                 Record::Request(request) => serde_json::to_writer(&mut *out, &audit::event(request))?,
-                // An audit log has no form for these two.
+                // An audit log has no form for the other kinds.
                 Record::Internal(_) => return Ok(()),
-                Record::Gap(_) => {
+                Record::Gap(_) | Record::Coverage(_) => {
                     tracing::warn!("{}", words::escape(&line::line(record)));
                     return Ok(());
                 }

@@ -4,157 +4,259 @@ use std::time::Duration;
 
 use super::words::{self, clock, person, span};
 use crate::{
-    k8s::uri,
-    query::history::{Action, Event, History, Period, Reason, last_deletion},
-    record::Request,
+    query::{
+        coverage::Coverage,
+        history::{Attempt, Cause, Deletion, Event, Headline, History, LastWrite, Matched, Period, Reason, Story},
+    },
+    record::{Action, Intent, Outcome, Request, Verb},
 };
 
 fn by(event: &Event) -> String {
     person(&event.record)
 }
 
-pub fn is_dry_run(request: &Request) -> bool {
-    uri::parameter(&request.query, "dryRun").is_some()
+fn by_and_at(event: &Event) -> String {
+    format!("by {} at {}", by(event), clock(event.time))
 }
 
 /// The answer first, and then what is only inferred.
 pub fn sentences(history: &History) -> Vec<String> {
-    let events = &history.events;
-    let mut text = changes(events);
-    let since_change = &events[events.iter().rposition(|event| event.action.is_change()).map_or(0, |last| last + 1)..];
-    for action in [Action::Unknown, Action::Refused, Action::NoChange, Action::Connected] {
-        let alike: Vec<_> = since_change.iter().filter(|event| event.action == action).collect();
-        if let Some(last) = alike.last() {
-            let count = if alike.len() > 1 { format!(" That is the last of {}.", alike.len()) } else { String::new() };
-            text.extend(last.record.request().map(|request| attempt(last, request) + &count));
-        }
+    let coverage = &history.coverage;
+    let mut text = match &history.matched {
+        None => history.stories.iter().flat_map(|story| told(story, coverage)).collect(),
+        Some(matched) => of_several(history, matched),
+    };
+    if let Some(first) = text.first_mut().filter(|_| history.is_narrowed) {
+        *first = format!("Among matching requests: {first}");
     }
-    if !events.iter().any(|event| event.action.is_attempt()) {
+    if !history.has_attempts {
         text.push(nobody(history));
-        text.extend(
-            history
-                .last_write
-                .as_ref()
-                .map(|write| format!("The last write before that was by {} at {}.", by(write), clock(write.time()))),
-        );
+        text.extend(history.last_write.as_ref().map(|LastWrite { event, is_surely_last }| {
+            format!(
+                "The last write {}before that was {}.",
+                if *is_surely_last { "" } else { "seen " },
+                by_and_at(event)
+            )
+        }));
     }
-    text.extend(inferences(history));
+    text.extend(history.inferences.cause.as_ref().map(cause));
+    text.extend(patterns(history).into_iter().map(|inference| format!("Inferred: {inference}")));
     text
 }
 
-fn changes(events: &[Event]) -> Vec<String> {
-    let last = |actions: &[Action]| events.iter().rposition(|event| actions.contains(&event.action));
-    let (created, deletion) = (last(&[Action::Created]), last_deletion(events));
-    if let Some((asked, removed)) = deletion.filter(|_| last(&[Action::Deleted, Action::DeleteAsked]) > created) {
-        let (verb, at) = (if asked.subresource() == "eviction" { "Evicted" } else { "Deleted" }, clock(asked.time()));
-        let is_sweep = asked.record.request().is_some_and(|request| request.verb == "deletecollection");
-        let how = if is_sweep { ", in a delete of the whole collection" } else { "" };
-        let mut text = vec![format!("{verb} by {} at {at}{how}.", by(asked))];
-        match removed {
-            Some(removed) if !std::ptr::eq(removed, asked) => {
-                text.push(format!("Removed {} later by {}.", span(removed.time().since(asked.time())), by(removed)))
-            }
-            Some(_) => {}
-            None => text.push("Its removal has not been seen: a finalizer or a grace period may hold it.".into()),
-        }
-        return text;
-    }
-    let mut text = vec![];
-    // A controller's report of status is rarely the change that is asked about.
-    let updates = || {
-        events[created.unwrap_or(0)..].iter().filter(|event| matches!(event.action, Action::Updated | Action::Written))
+fn of_several(history: &History, matched: &Matched) -> Vec<String> {
+    let count = match matched.objects.len() {
+        0 => return vec![],
+        1 => "1 object matches".into(),
+        count => format!("{}{count} objects match", if matched.has_more { "More than " } else { "" }),
     };
-    if let Some(update) = updates().rfind(|event| event.subresource() != "status").or_else(|| updates().next_back()) {
-        let through =
-            if update.subresource().is_empty() { String::new() } else { format!(", through {}", update.subresource()) };
-        let verb = if update.action == Action::Written { "written" } else { "changed" };
-        text.push(format!("Last {verb} by {} at {}{through}.", by(update), clock(update.time())));
+    let shown = history.stories.len();
+    let rest = if shown < matched.objects.len() { format!("; these are the latest {shown}") } else { String::new() };
+    let each = history.stories.iter().filter_map(|story| {
+        let sentences = Some(told(story, &history.coverage)).filter(|sentences| !sentences.is_empty())?;
+        Some(format!("{}: {}", words::name(&story.object), sentences.join(" ")))
+    });
+    [format!("{count} {}{rest}.", words::object(&history.object))].into_iter().chain(each).collect()
+}
+
+fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
+    let mut text = match &story.headline {
+        Headline::None => vec![],
+        Headline::Deleted { lead, deletion, has_gap } => deleted(lead, deletion, *has_gap, coverage),
+        Headline::Written { created, previous, changed, is_surely_last } => {
+            let changed = changed.as_ref().map(|event| last_changed(event, *is_surely_last, coverage));
+            changed.into_iter().chain(created.as_ref().map(|event| creation(event, previous))).collect()
+        }
+    };
+    for Attempt { last, count } in &story.attempts {
+        let count = if *count > 1 { format!(" That is the last of {count}.") } else { String::new() };
+        text.push(match last.request() {
+            Some(request) => attempt(last, request) + &count,
+            None => format!(
+                "The outcome is unknown: the API server itself may have changed it at {}.{count}",
+                clock(last.time)
+            ),
+        });
     }
-    text.extend(created.map(|created| match deletion {
-        Some((asked, _)) => format!(
-            "Recreated by {}, {} after {} deleted it.",
-            by(&events[created]),
-            span(events[created].time().since(asked.time())),
-            by(asked)
-        ),
-        None => format!("Created by {} at {}.", by(&events[created]), clock(events[created].time())),
-    }));
     text
+}
+
+fn last_changed(event: &Event, is_surely_last: bool, coverage: &Coverage) -> String {
+    let verb = if event.action == Action::Written { "written" } else { "changed" };
+    let through =
+        if event.subresource().is_empty() { String::new() } else { format!(", through {}", event.subresource()) };
+    let bound = if coverage.is_bounded { ", in the period asked" } else { "" };
+    let doubt = if is_surely_last { "" } else { ", as far as was seen" };
+    format!("Last {verb} {}{through}{bound}{doubt}.", by_and_at(event))
+}
+
+fn creation(event: &Event, previous: &Deletion) -> String {
+    let Some(end) = previous.chosen().or(previous.first()) else { return format!("Created {}.", by_and_at(event)) };
+    let deed = match end.action {
+        _ if !end.chose_deletion() => "removed",
+        _ if end.outcome != Outcome::Stored && previous.removed.is_none() => "asked to delete",
+        Action::Evicted => "evicted",
+        _ => "deleted",
+    };
+    format!("Recreated by {}, {} after {} {deed} it.", by(event), span(event.time.since(end.time)), by(end))
+}
+
+fn deleted(lead: &Event, deletion: &Deletion, has_gap: bool, coverage: &Coverage) -> Vec<String> {
+    let is_sweep = lead.request().is_some_and(|request| request.verb == Verb::DeleteCollection);
+    let how = if is_sweep { ", in a delete of the whole collection" } else { "" };
+    let is_eviction = lead.action == Action::Evicted;
+    let chosen = format!("{} {}{how}.", if is_eviction { "Evicted" } else { "Deleted" }, by_and_at(lead));
+    let removed = |event: &Event| {
+        let is_finalizer = event.request().is_some_and(|request| request.intent() == Intent::Write);
+        format!("Removed {}{}.", by_and_at(event), if is_finalizer { ", who took off its last finalizer" } else { "" })
+    };
+    match (&deletion.asked, &deletion.removed) {
+        (None, _) if lead.chose_deletion() => vec![chosen],
+        (None, _) => vec![
+            removed(lead),
+            "The request to delete it was not seen: it came before the recording, or in a gap.".into(),
+        ],
+        (Some(asked), Some(end)) if has_gap => vec![
+            if end.chose_deletion() { format!("Deleted {}.", by_and_at(end)) } else { removed(end) },
+            format!(
+                "A deletion was asked for {}, but a gap follows, so that may have been of an earlier object.",
+                by_and_at(asked)
+            ),
+        ],
+        (Some(asked), Some(end)) if asked.is(lead) => {
+            vec![chosen, format!("Removed {} later by {}.", span(end.time.since(asked.time)), by(end))]
+        }
+        (Some(asked), None) if asked.is(lead) && asked.outcome == Outcome::Stored => {
+            let seen = if coverage.is_bounded { "was not seen in the period" } else { "has not been seen" };
+            vec![chosen, format!("Its removal {seen}: a finalizer or a grace period may hold it.")]
+        }
+        (Some(asked), None) if asked.is(lead) => vec![
+            format!("{} asked {}{how}.", if is_eviction { "Eviction" } else { "Deletion" }, by_and_at(lead)),
+            "The server accepted that, but whodid could not see whether the object went.".into(),
+        ],
+        (Some(asked), _) => vec![
+            if lead.is_removal { removed(lead) } else { format!("Deletion asked again {}.", by_and_at(lead)) },
+            format!("Its deletion was asked for earlier, {}.", by_and_at(asked)),
+        ],
+    }
 }
 
 fn attempt(event: &Event, request: &Request) -> String {
-    let (who, at) = (by(event), clock(event.time()));
-    let verb = if event.subresource() == "eviction" { "evict" } else { &request.verb };
+    let who = by(event);
+    let at = clock(event.time);
+    let intent = request.intent();
+    let verb = if intent == Intent::Evict { "evict" } else { request.verb.as_str() };
     let status = request.status.map_or_else(|| "no answer".into(), |status| status.to_string());
+    let nothing = if intent == Intent::Write { "Nothing changed" } else { "Nothing was deleted" };
+    let channel = if event.subresource().is_empty() { verb } else { event.subresource() };
     match event.action {
-        Action::Unknown => format!(
-            "The outcome is unknown: {who} tried to {verb} it at {at} ({status}), and that may have been stored."
-        ),
+        Action::Connected => format!("Last {channel} by {who} at {at}."),
+        _ if intent == Intent::Connect => format!("Last {channel} tried by {who} at {at} ({status})."),
+        Action::Unknown => {
+            format!(
+                "The outcome is unknown: {who} tried to {verb} it at {at} ({status}), and that may have been stored."
+            )
+        }
+        _ if let Some(name) = event.stored_as() => {
+            format!("Not created under this name: {who} asked for it at {at}, and it was stored as {name}.")
+        }
         Action::Refused => format!("Refused: {who} tried to {verb} it at {at} ({status})."),
-        Action::NoChange if matches!(verb, "delete" | "evict") => format!(
-            "Nothing was deleted: the {verb} by {who} at {at} was a dry run, or came when it was being deleted."
-        ),
-        Action::NoChange => format!(
-            "Nothing changed: the {verb} by {who} at {at} was {}.",
-            if is_dry_run(request) { "a dry run" } else { "a no-op" }
-        ),
-        _ if request.succeeded() => format!("Last {} by {who} at {at}.", event.subresource()),
-        _ => format!("Last {} tried by {who} at {at} ({status}).", event.subresource()),
+        Action::DryRun => format!("{nothing}: the {verb} by {who} at {at} was a dry run."),
+        // These can ask for a dry run in their bodies, which not every capture reads.
+        _ if intent != Intent::Write => {
+            format!("{nothing}: the {verb} by {who} at {at} was a dry run, or came when it was being deleted.")
+        }
+        _ => format!("{nothing}: the {verb} by {who} at {at} was a no-op."),
     }
 }
 
 fn nobody(history: &History) -> String {
-    let (object, from) = (words::object(&history.object), clock(history.coverage.from));
-    match (history.coverage.complete, history.possible_attempts.is_empty()) {
-        _ if history.is_narrowed => format!("No attempt to change {object} matches these filters."),
-        (true, true) => format!("Nobody tried to change {object} since {from}."),
-        (true, false) => format!(
-            "No request to change {object} named it since {from}, but some that named nothing may have been meant for it."
-        ),
-        (false, _) => {
-            format!("No attempt to change {object} was seen since {from}, but whodid was not watching everything.")
-        }
+    let object = words::object(&history.object);
+    let coverage = &history.coverage;
+    let period = match coverage.is_bounded {
+        true => format!("between {} and {}", clock(coverage.from), clock(coverage.to)),
+        false => format!("since {}", clock(coverage.from)),
+    };
+    let view = if coverage.view.is_counted {
+        String::new()
+    } else {
+        format!(", as seen from {}", words::few(coverage.view.nodes()))
+    };
+    if history.is_narrowed {
+        format!("No attempt to change {object} that was seen matches these filters.")
+    } else if !coverage.is_complete() {
+        format!("No attempt to change {object} was seen {period}, but whodid was not watching everything.")
+    } else if history.possible_attempts.is_empty() {
+        format!("Nobody tried to change {object} {period}{view}.")
+    } else {
+        format!(
+            "No request to change {object} named it {period}, but some that named nothing may have been meant for it."
+        )
     }
 }
 
-fn inferences(history: &History) -> Vec<String> {
+fn cause(cause: &Cause) -> String {
+    let parent = match cause.reason {
+        Reason::Namespace => "namespace",
+        Reason::Definition => "definition",
+        Reason::Owner => {
+            return "The garbage collector deletes what has lost its owner. The cause was not seen, since records do not name owners.".into();
+        }
+    };
+    match &cause.evidence {
+        Some(event) => {
+            format!(
+                "Inferred: it went with its {parent} {}, which {} deleted at {}.",
+                event.object.name,
+                by(event),
+                clock(event.time)
+            )
+        }
+        None => format!("That happens when its {parent} is deleted, but the request for that was not seen."),
+    }
+}
+
+fn patterns(history: &History) -> Vec<String> {
+    let inferences = &history.inferences;
     let mut text = vec![];
-    text.extend(history.cause.as_ref().map(|cause| {
-        let link = match cause.reason {
-            Reason::Namespace => "it went with its namespace",
-            Reason::Definition => "it went with its definition",
-            Reason::Owner => "it went with its owner, probably",
-        };
-        let parent =
-            if let Reason::Owner = cause.reason { words::object(&cause.object) } else { cause.object.name.clone() };
-        format!("{link} {parent}, which {} deleted at {}.", person(&cause.record), clock(cause.record.time()))
-    }));
-    text.extend(history.fight.as_ref().map(|fight| {
-        let ([a, b], during) = (fight.users.each_ref().map(|user| words::user_name(user)), fight.to.since(fight.from));
+    text.extend(inferences.fight.as_ref().map(|fight| {
+        let [a, b] = fight.users.each_ref().map(|user| words::user_name(user));
+        let during = fight.to.since(fight.from);
         let rate = words::rate(fight.changes as f64 * 60.0 / during.as_secs_f64().max(1.0));
         format!("{a} and {b} are fighting over it, with {} changes in {} ({rate}).", fight.changes, span(during))
     }));
-    text.extend(history.period.as_ref().filter(|_| history.fight.is_none()).map(
-        |Period { of, count, seconds, last }| {
-            let which = if *count == 2 { "Both".into() } else { format!("The last {count}") };
-            let at = if (seconds + 300) % 86_400 <= 600 && *seconds > 300 {
-                format!(" at {},", last.timestamp().strftime("%H:%M"))
-            } else {
-                String::new()
-            };
-            format!(
-                "a schedule. {which} {of} came{at} {} apart.",
-                span(Duration::from_secs(if *seconds > 600 { (seconds + 30) / 60 * 60 } else { *seconds }))
-            )
-        },
-    ));
-    text.extend(history.burst.as_ref().map(|burst| {
+    text.extend(inferences.period.as_ref().filter(|_| inferences.fight.is_none()).map(schedule));
+    text.extend(inferences.burst.as_ref().map(|burst| {
         let spread = if burst.namespaces > 1 { format!(" in {} namespaces", burst.namespaces) } else { String::new() };
-        let during = span(burst.to.since(burst.from).max(Duration::from_secs(1)));
+        // "Within" is an upper bound, so a part of a second counts as a whole one.
+        let during = span(Duration::from_secs(burst.to.since(burst.from).as_secs() + 1));
         format!(
             "a burst. The same identity changed {} {}{spread} within {during}.",
             burst.objects, history.object.resource
         )
     }));
-    text.into_iter().map(|inference| format!("Inferred: {inference}")).collect()
+    text
+}
+
+fn schedule(Period { of, count, seconds, last }: &Period) -> String {
+    let which = if *count == 2 { "Both".into() } else { format!("The last {count}") };
+    let is_daily = (seconds + 300) % 86_400 <= 600 && *seconds > 300;
+    let at = if is_daily { format!(" at {},", last.timestamp().strftime("%H:%M")) } else { String::new() };
+    let step = Duration::from_secs(if *seconds > 600 { (seconds + 30) / 60 * 60 } else { *seconds });
+    format!("a schedule. {which} {} came{at} {} apart.", <&str>::from(of), span(step))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{query::history::Repeated, record::Time};
+
+    #[test]
+    fn a_daily_schedule_names_its_hour() {
+        let last = Time::from("2026-04-05T04:18:35Z".parse::<jiff::Timestamp>().unwrap());
+        let nightly = Period { of: Repeated::Creates, count: 2, seconds: 86_402, last };
+        assert_eq!(schedule(&nightly), "a schedule. Both creates came at 04:18, 24h apart.");
+        let steady = Period { of: Repeated::Updates, count: 4, seconds: 300, last };
+        assert_eq!(schedule(&steady), "a schedule. The last 4 updates came 5m apart.");
+    }
 }

@@ -95,9 +95,27 @@ pub fn rate(per_minute: f64) -> String {
 }
 
 /// The first few, and how many more there are.
-pub fn few(names: &[String]) -> String {
-    let (first, rest) = names.split_at(names.len().min(8));
-    first.join(", ") + &if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) }
+pub fn few(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut names = names.into_iter();
+    let first: Vec<_> = names.by_ref().take(8).map(|name| name.as_ref().to_owned()).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
+/// Such as `a, b and c`.
+pub fn all_of(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let names: Vec<_> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}
+
+/// Such as `default/app-secret`.
+pub fn name(key: &ObjectKey) -> String {
+    if key.namespace.is_empty() { key.name.clone() } else { format!("{}/{}", key.namespace, key.name) }
 }
 
 /// The kubectl command, or else the first word of the user agent.

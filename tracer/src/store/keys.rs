@@ -27,7 +27,7 @@ pub fn seq_of(posting: i64) -> i64 {
 pub struct Key(i64);
 
 impl Key {
-    /// FNV-1a, folded. It is part of the format.
+    /// The hash is FNV-1a, folded. It is part of the format.
     fn of(parts: &[&str]) -> Self {
         let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
         let hash =
@@ -35,12 +35,12 @@ impl Key {
         Self(((hash ^ hash >> 32) & ((1 << HASH_BITS) - 1)).cast_signed())
     }
 
-    /// In any group and namespace. All revisions of a Helm release share one key.
+    /// The key of an object in any group and namespace. All revisions of a Helm release share one key.
     pub fn object(resource: &str, name: &str) -> Self {
         Self::of(&["object", resource, k8s::split_revision(name).map_or(name, |(stem, _)| stem)])
     }
 
-    /// Writes that named no object.
+    /// The key of the writes that named no object.
     pub fn nameless(resource: &str, namespace: &str) -> Self {
         Self::of(&["nameless", resource, namespace])
     }
@@ -55,22 +55,16 @@ impl Key {
 
     pub(super) fn all_of(record: &Record, keys: &mut Vec<Self>) {
         keys.clear();
-        keys.extend(
-            record
-                .effects()
-                .iter()
-                .chain(record.possible_effects())
-                .map(|effect| Self::object(&effect.object.resource, &effect.object.name)),
-        );
+        keys.extend(record.all_effects().map(|effect| Self::object(&effect.object.resource, &effect.object.name)));
         match record {
             Record::Request(request) => {
                 keys.extend(request.users().map(|user| Self::user(&user.name)));
                 keys.extend(request.object.as_ref().and_then(|object| match object.name.as_str() {
-                    "" => k8s::is_write(&request.verb).then(|| Self::nameless(&object.resource, &object.namespace)),
+                    "" => request.verb.is_write().then(|| Self::nameless(&object.resource, &object.namespace)),
                     name => Some(Self::object(&object.resource, name)),
                 }));
             }
-            Record::Internal(_) => {}
+            Record::Internal(_) | Record::Coverage(_) => {}
             Record::Gap(_) => keys.push(Self::gaps()),
         }
         keys.sort_unstable();

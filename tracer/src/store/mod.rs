@@ -1,10 +1,17 @@
 //! One SQLite file for each capture. docs/store.md describes the format.
 
 mod codec;
+mod disk;
 mod feed;
+mod fold;
 mod keys;
+mod limits;
+mod marks;
+mod parts;
 mod prune;
 mod reader;
+mod rows;
+mod shelf;
 mod sink;
 mod writer;
 
@@ -17,31 +24,31 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
 pub use self::{
-    feed::Feed,
+    feed::{Feed, Portion},
     keys::Key,
-    reader::{Cursor, Reader, Watched},
+    limits::Limits,
+    reader::{Hurry, Reader},
+    rows::{Entry, Position},
+    shelf::{Dropped, DroppedKind, DroppedResource, Shelf},
     sink::Store,
 };
+use crate::record::Time;
 
-/// The agent's default.
+/// Where the agent keeps its store by default.
 pub const AGENT_FOLDER: &str = "/var/lib/whodid";
 const FILE: &str = "whodid.db";
-/// Held by the one writer.
-const LOCK: &str = "writer.lock";
+/// The one writer holds a lock on this file.
+const WRITER_LOCK: &str = "writer.lock";
+/// Questions hold a shared lock on this file while they want the newest records.
+const ASKERS_LOCK: &str = "askers.lock";
+/// A request that lasts longer than this is noted in `long_requests`.
+const LONG_REQUEST: Duration = Duration::from_secs(5);
 
 /// Never edit one that has been released: add another, and a fixture of the new version.
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql"))];
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub retention: Duration,
-    pub max_bytes: u64,
-    /// `None` for 1 GiB or 5% of the disk, whichever is less.
-    pub min_free_bytes: Option<u64>,
-}
+const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
 
 #[derive(Debug, thiserror::Error)]
-enum Refused {
+enum OpenRefused {
     #[error("{0} was written by a newer whodid (format {1}); upgrade whodid, or use another --data-dir")]
     Newer(PathBuf, usize),
     #[error("another whodid is writing to {0}; stop it, or use another --data-dir")]
@@ -62,14 +69,24 @@ fn migrations() -> Migrations<'static> {
     Migrations::from_slice(MIGRATIONS)
 }
 
-/// Opens the file without changing it, and gives its format version too.
-fn open_read_only(folder: &Path) -> anyhow::Result<(Connection, usize)> {
+/// Minutes since 1970.
+fn minute(time: Time) -> i64 {
+    time.0.div_euclid(60_000_000)
+}
+
+/// The version of the format. It is zero for a file that has no tables yet.
+fn format(db: &Connection) -> anyhow::Result<usize> {
+    Ok(db.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, u32>(0))? as usize)
+}
+
+/// Opens the file without changing it.
+fn open_read_only(folder: &Path) -> anyhow::Result<Connection> {
     let path = folder.join(FILE);
     let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     db.busy_timeout(Duration::from_secs(2))?;
-    let version = db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
-    anyhow::ensure!(version <= MIGRATIONS.len(), Refused::Newer(path, version));
-    Ok((db, version))
+    let version = format(&db)?;
+    anyhow::ensure!(version <= MIGRATIONS.len(), OpenRefused::Newer(path, version));
+    Ok(db)
 }
 
 fn is_corruption(error: &anyhow::Error) -> bool {

@@ -10,13 +10,18 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 
-use super::{FILE, LOCK, Limits, Refused, file_bytes, is_corruption, writer::Writer};
+use super::{
+    ASKERS_LOCK, FILE, Limits, OpenRefused, Reader, WRITER_LOCK, file_bytes, is_corruption,
+    prune::{Progress, prune},
+    writer::Writer,
+};
 use crate::{
     files,
-    metrics::METRICS,
+    metrics::Metrics,
+    pipeline::{Batch, Sink},
     record::Time,
-    sink::{Batch, Sink},
 };
 
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
@@ -24,38 +29,62 @@ const PRUNE_EVERY: Duration = Duration::from_secs(10);
 pub struct Store {
     folder: PathBuf,
     limits: Limits,
-    policy: String,
-    /// Dropped before the lock.
+    metrics: Metrics,
+    /// It is dropped before the locks.
     writer: Option<Writer>,
-    lock: Option<File>,
-    /// When it was last pruned, and the weight of the records since.
-    pruned: Option<(Instant, usize)>,
+    locks: Option<Locks>,
+    /// `None` while there is pruning to do.
+    pruned: Option<Pruned>,
+    /// The store was over its limit when it was opened, and is not yet within it.
+    is_shrinking: bool,
 }
 
-fn lock(folder: &Path) -> Result<File> {
+/// The last pruning that left nothing to do.
+struct Pruned {
+    at: Instant,
+    /// The weight of the records that have been written since.
+    weight_since: usize,
+}
+
+struct Locks {
+    _writer: File,
+    askers: File,
+}
+
+fn lock(folder: &Path) -> Result<Locks> {
     files::create_private_folder(folder)?;
-    let file = File::options().append(true).create(true).mode(0o600).open(folder.join(LOCK))?;
+    let open = |name| File::options().append(true).create(true).mode(0o600).open(folder.join(name));
+    let writer = open(WRITER_LOCK)?;
     // A query holds it for an instant, to learn whether anyone is writing.
     for _ in 0..25 {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
+        match writer.try_lock() {
+            Ok(()) => return Ok(Locks { _writer: writer, askers: open(ASKERS_LOCK)? }),
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(20)),
             Err(TryLockError::Error(error)) => return Err(error.into()),
         }
     }
-    Err(Refused::InUse(folder.into()).into())
+    Err(OpenRefused::InUse(folder.into()).into())
 }
 
 impl Store {
     /// Fails only for what will not pass by itself. A full disk or a locked file is tried again.
-    pub fn open(folder: &Path, limits: Limits, policy: String) -> Result<Self> {
-        let mut store = Self { folder: folder.into(), limits, policy, writer: None, lock: None, pruned: None };
+    pub fn open(folder: &Path, limits: Limits, metrics: &Metrics) -> Result<Self> {
+        let metrics = metrics.clone();
+        let mut store = Self {
+            folder: folder.into(),
+            limits,
+            metrics,
+            writer: None,
+            locks: None,
+            pruned: None,
+            is_shrinking: false,
+        };
         let error = match store.connect() {
             Ok(writer) => return Ok(Self { writer: Some(writer), ..store }),
             Err(error) => error,
         };
         let kind = error.root_cause().downcast_ref::<io::Error>().map(io::Error::kind);
-        if error.is::<Refused>() {
+        if error.is::<OpenRefused>() {
             return Err(error);
         } else if kind.is_some_and(|kind| !matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) {
             return Err(error.context(format!(
@@ -67,15 +96,23 @@ impl Store {
     }
 
     /// Until when the last run is known to have recorded.
-    pub fn last_watched(&self) -> Option<Time> {
-        self.writer.as_ref()?.last_watched().ok()?
+    pub fn last_recorded(&self) -> Option<Time> {
+        Reader::open(&self.folder).ok()?.coverage().ok()?.stretches.iter().map(|stretch| stretch.to).max()
     }
 
     fn connect(&mut self) -> Result<Writer> {
-        if self.lock.is_none() {
-            self.lock = Some(lock(&self.folder)?);
+        if self.locks.is_none() {
+            self.locks = Some(lock(&self.folder)?);
         }
-        let open = || Writer::open(&self.folder, self.limits.wal_bytes());
+        let size = file_bytes(&self.folder, "");
+        if size > self.limits.max_bytes && !std::mem::replace(&mut self.is_shrinking, true) {
+            tracing::warn!(
+                "the store has {}, over its limit of {}, so it is shrinking: its oldest records are being removed",
+                ByteSize(size),
+                ByteSize(self.limits.max_bytes)
+            );
+        }
+        let open = || Writer::open(&self.folder, &self.limits);
         match open() {
             Err(error) if is_corruption(&error) => self.set_aside(&error).and_then(|()| open()),
             other => other,
@@ -99,20 +136,34 @@ impl Store {
         Ok(())
     }
 
+    /// Makes room for `weight` more, if it is time to.
+    fn make_room(&mut self, writer: &mut Writer, weight: usize) -> Result<()> {
+        let step = self.batch_weight();
+        if let Some(pruned) = &mut self.pruned {
+            pruned.weight_since += weight;
+            if pruned.weight_since <= step && pruned.at.elapsed() < PRUNE_EVERY {
+                return Ok(());
+            }
+        }
+        let progress = prune(writer, &self.limits, &self.folder)?;
+        self.pruned = (progress == Progress::Done).then(|| Pruned { at: Instant::now(), weight_since: weight });
+        if progress == Progress::Done && std::mem::take(&mut self.is_shrinking) {
+            tracing::info!("the store has shrunk to {}", ByteSize(self.bytes()));
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> u64 {
+        file_bytes(&self.folder, "") + file_bytes(&self.folder, "-wal")
+    }
+
     fn append(&mut self, writer: &mut Writer, batch: &Batch) -> Result<()> {
         // Pruning comes first, so that an error always means that the batch was not written.
-        let weight: usize = batch.records.iter().map(|record| record.weight()).sum();
-        self.pruned = match self.pruned {
-            Some((when, since)) if since + weight <= self.batch_weight() && when.elapsed() < PRUNE_EVERY => {
-                Some((when, since + weight))
-            }
-            _ => self.limits.prune(&mut writer.db, &self.folder).map(|()| Some((Instant::now(), weight)))?,
-        };
+        self.make_room(writer, batch.records.iter().map(|record| record.weight()).sum())?;
         self.limits.check_room(&self.folder)?;
-        writer.append(batch, &self.policy)?;
-        METRICS.last_stored.set(writer.next_seq - 1);
-        let size = |suffix: &str| file_bytes(&self.folder, suffix);
-        METRICS.store_bytes.set((size("") + size("-wal")).cast_signed());
+        writer.append(batch)?;
+        self.metrics.last_stored.set(writer.next_seq - 1);
+        self.metrics.store_bytes.set(self.bytes().cast_signed());
         Ok(())
     }
 }
@@ -131,14 +182,26 @@ impl Sink for Store {
         self.limits.step_bytes() as usize
     }
 
-    fn wants_watches(&self) -> bool {
+    fn tracks_coverage(&self) -> bool {
         true
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.locks.as_ref().is_some_and(|locks| match locks.askers.try_lock() {
+            Ok(()) => locks.askers.unlock().is_err(),
+            Err(error) => matches!(error, TryLockError::WouldBlock),
+        })
+    }
+
+    fn has_chores(&self) -> bool {
+        self.pruned.is_none()
     }
 
     fn write(&mut self, batch: &Batch) -> Result<()> {
         if self.writer.is_some() && !super::exists(&self.folder) {
             tracing::warn!("the store in {} was deleted; a new one begins", self.folder.display());
-            (self.writer, self.lock) = (None, None);
+            self.writer = None;
+            self.locks = None;
         }
         let mut writer = self.writer.take().map_or_else(|| self.connect(), Ok)?;
         if let Err(error) = self.append(&mut writer, batch) {

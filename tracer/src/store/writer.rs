@@ -10,45 +10,56 @@ use std::{
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::{
-    FILE,
-    codec::{self, Shared},
-    keys::{self, Key},
-    migrations, open_read_only,
+    FILE, LONG_REQUEST, Limits, Shelf, codec,
+    keys::Key,
+    marks, migrations, open_read_only,
+    parts::{self, Part},
 };
 use crate::{
-    record::{Record, Time},
-    sink::Batch,
+    pipeline::Batch,
+    record::{End, Record, Stretch, Time},
 };
 
-/// Of JSON. Past this the memory of shared values starts again.
-const SHARED_BYTES: usize = 4 << 20;
+/// Past this many bytes of JSON, the memory of one shelf's parts starts again.
+const CACHE_BYTES: usize = 4 << 20;
+/// A part that is used again is promised to at most this many further records.
+const LONGEST_LEASE: i64 = 16_384;
+/// Roughly what a row takes beside its body: its number, its time, and its entries in the indexes.
+pub const ROW_OVERHEAD: usize = 64;
+pub const PART_OVERHEAD: usize = 128;
 
 pub struct Writer {
     pub db: Connection,
     pub next_seq: i64,
-    /// Each value's id, and the last segment that uses it.
-    shared: HashMap<Shared, (i64, i64)>,
-    shared_bytes: usize,
+    pub shelver: Shelver,
     resources: HashSet<(String, String)>,
 }
 
-pub fn mark(db: &Connection, name: &str) -> Result<Option<i64>> {
-    Ok(db.prepare_cached("SELECT value FROM marks WHERE name = ?")?.query_row([name], |row| row.get(0)).optional()?)
+/// Puts records on shelves, and remembers which parts are there already.
+#[derive(Default)]
+pub struct Shelver {
+    parts: HashMap<Shelf, KnownParts>,
 }
 
-/// A mark only moves forward.
-pub fn raise_mark(db: &Connection, name: &str, value: i64) -> Result<()> {
-    db.prepare_cached("INSERT INTO marks VALUES (?, ?) ON CONFLICT DO UPDATE SET value = max(value, excluded.value)")?
-        .execute(params![name, value])?;
-    Ok(())
+#[derive(Default)]
+struct KnownParts {
+    leases: HashMap<Part, Lease>,
+    bytes: usize,
+}
+
+/// A part's row, which stays until every record up to `last_seq` has gone from the shelf.
+#[derive(Clone, Copy)]
+struct Lease {
+    id: i64,
+    last_seq: i64,
 }
 
 impl Writer {
     /// The caller holds the folder's lock.
-    pub fn open(folder: &Path, wal_bytes: u64) -> Result<Self> {
+    pub fn open(folder: &Path, limits: &Limits) -> Result<Self> {
         // SQLite gives its other files this one's mode. Closing a second descriptor would drop
         // this process's SQLite locks, so it is opened here only when it is new.
         if !folder.join(FILE).exists() {
@@ -57,7 +68,8 @@ impl Writer {
         open_read_only(folder)?;
         let mut db = Connection::open(folder.join(FILE))?;
         db.busy_timeout(Duration::from_secs(2))?;
-        db.set_prepared_statement_cache_capacity(32);
+        db.set_prepared_statement_cache_capacity(96);
+        let wal_bytes = limits.wal_bytes();
         // With NORMAL a commit survives a kill, and waits for no fsync on the disk that etcd uses.
         db.execute_batch(&format!(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
@@ -66,75 +78,133 @@ impl Writer {
             wal_bytes / 2 / 4096
         ))?;
         migrations().to_latest(&mut db)?;
-        // A watch may be older than this file, if that replaced a corrupt or deleted one.
-        db.execute("INSERT OR IGNORE INTO marks VALUES ('kept_since', ?)", [Time::now().0])?;
-        db.execute("UPDATE watches SET alive = NULL WHERE alive IS NOT NULL", [])?;
-        let next_seq = mark(&db, "next_seq")?.unwrap_or(1);
-        Ok(Self { db, next_seq, shared: HashMap::new(), shared_bytes: 0, resources: HashSet::new() })
-    }
-
-    pub fn last_watched(&self) -> Result<Option<Time>> {
-        Ok(self.db.query_row("SELECT max(until) FROM watches", [], |row| row.get::<_, Option<i64>>(0))?.map(Time))
+        let start = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        // A stretch may be older than this file, if the file replaced a corrupt or deleted one.
+        marks::set_if_absent(&start, marks::KEPT_SINCE, Time::now().0)?;
+        marks::set_if_absent(&start, marks::CREATED, Time::now().0)?;
+        marks::set(&start, marks::RETENTION, limits.retention.as_secs().try_into().unwrap_or(i64::MAX))?;
+        // What the last writer left open ended with that writer.
+        start.execute("UPDATE watches SET alive = NULL WHERE alive IS NOT NULL", [])?;
+        start.execute("UPDATE coverage SET ended = ? WHERE ended IS NULL", [<&str>::from(End::Stopped)])?;
+        start.commit()?;
+        let next_seq = marks::get(&db, marks::NEXT_SEQ)?.unwrap_or(1);
+        Ok(Self { db, next_seq, shelver: Shelver::default(), resources: HashSet::new() })
     }
 
     /// After an error this writer must be dropped, since it remembers what was rolled back.
-    pub fn append(&mut self, batch: &Batch, policy: &str) -> Result<()> {
-        let Self { db, next_seq, shared, shared_bytes, resources } = self;
-        let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (mut postings, mut keys) = (Vec::with_capacity(batch.records.len() * 2), vec![]);
-        let mut insert = db.prepare_cached("INSERT INTO records VALUES (?, ?, ?)")?;
+    pub fn append(&mut self, batch: &Batch) -> Result<()> {
+        let db = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut shelves = HashMap::<Shelf, Vec<_>>::new();
         for record in &batch.records {
-            let (seq, segment) = (*next_seq, keys::segment(*next_seq));
-            if *shared_bytes > SHARED_BYTES {
-                (*shared, *shared_bytes) = Default::default();
-            }
-            let body = codec::encode(record, |value| {
-                // The row is gone if all that used it were pruned.
-                let renew = "UPDATE shared SET segment = ? WHERE id = ?";
-                if let Some((id, last)) = shared.get_mut(&value)
-                    && (*last == segment || db.prepare_cached(renew)?.execute([segment, *id])? == 1)
-                {
-                    *last = segment;
-                    return Ok(*id);
-                }
-                let json = serde_json::to_string(&value)?;
-                *shared_bytes += json.len();
-                let sql = "INSERT INTO shared (digest, segment, body) VALUES (?, ?, ?)
-                           ON CONFLICT DO UPDATE SET segment = excluded.segment RETURNING id";
-                let id = db
-                    .prepare_cached(sql)?
-                    .query_row(params![digest(&SHA256, json.as_bytes()).as_ref(), segment, json], |row| row.get(0))?;
-                shared.insert(value, (id, segment));
-                Ok(id)
-            })?;
-            let time = if let Record::Gap(gap) = &**record { gap.to } else { record.time() };
-            insert.execute(params![seq, time.0, body])?;
-            Key::all_of(record, &mut keys);
-            postings.extend(keys.iter().map(|key| key.posting(seq)));
-            note_resource(&db, resources, record)?;
-            *next_seq += 1;
+            shelves.entry(Shelf::of(record)).or_default().push((self.next_seq, &**record));
+            note_resource(&db, &mut self.resources, record)?;
+            self.next_seq += 1;
         }
-        drop(insert);
-
-        postings.sort_unstable();
-        db.prepare_cached("INSERT INTO postings SELECT value FROM json_each(?)")?
-            .execute([serde_json::to_string(&postings)?])?;
-        for watch in &batch.watches {
-            let sql = "INSERT INTO watches VALUES (?, ?, ?, ?, ?)
-                       ON CONFLICT DO UPDATE SET until = excluded.until, alive = excluded.alive";
-            db.prepare_cached(sql)?.execute(params![
-                watch.since.0,
-                serde_json::to_string(&watch.origin)?,
-                policy,
-                watch.until.0,
-                watch.goes_on.then(|| Time::now().0)
-            ])?;
+        for (shelf, records) in shelves {
+            self.shelver.put(&db, shelf, &records)?;
         }
+        batch.coverage.iter().try_for_each(|stretch| note_coverage(&db, stretch))?;
         if !batch.records.is_empty() {
-            raise_mark(&db, "next_seq", *next_seq)?;
+            marks::raise(&db, marks::NEXT_SEQ, self.next_seq)?;
         }
         Ok(db.commit()?)
     }
+}
+
+impl Shelver {
+    /// Writes each record under its number, with its postings and parts.
+    pub fn put(&mut self, db: &Connection, shelf: Shelf, records: &[(i64, &Record)]) -> Result<()> {
+        let suffix = shelf.suffix();
+        let known = self.parts.entry(shelf).or_default();
+        let oldest: Option<i64> =
+            db.prepare_cached(&format!("SELECT min(seq) FROM records{suffix}"))?.query_row([], |row| row.get(0))?;
+        let mut insert = db.prepare_cached(&format!("INSERT INTO records{suffix} VALUES (?, ?, ?)"))?;
+        let mut postings = Vec::with_capacity(records.len() * 2);
+        let mut keys = vec![];
+        let mut bytes = 0;
+        for (seq, record) in records {
+            // A longer lease saves writes, and keeps an unused part for longer. In proportion to the shelf, both are small.
+            let lease_end = seq + ((seq - oldest.unwrap_or(records[0].0)) / 8).clamp(0, LONGEST_LEASE);
+            let body = codec::encode(record, |part| known.id(db, shelf, part, *seq, lease_end, &mut bytes))?;
+            insert.execute(params![seq, codec::row_time(record).0, body])?;
+            bytes += ROW_OVERHEAD + body.len();
+            Key::all_of(record, &mut keys);
+            postings.extend(keys.iter().map(|key| key.posting(*seq)));
+            note_if_long(db, record)?;
+        }
+        postings.sort_unstable();
+        db.prepare_cached(&format!("INSERT OR IGNORE INTO postings{suffix} SELECT value FROM json_each(?)"))?
+            .execute([serde_json::to_string(&postings)?])?;
+        marks::add(db, &marks::bytes_of(shelf), bytes.try_into()?)
+    }
+
+    /// Must be called when parts go whose leases have not run out.
+    pub fn forget(&mut self, shelf: Shelf) {
+        self.parts.remove(&shelf);
+    }
+}
+
+impl KnownParts {
+    /// The id of a part that the record `seq` uses. The size of a new row is added to `added`.
+    fn id(
+        &mut self,
+        db: &Connection,
+        shelf: Shelf,
+        part: Part,
+        seq: i64,
+        lease_end: i64,
+        added: &mut usize,
+    ) -> Result<i64> {
+        // A row whose lease has run out may be gone.
+        let renew = "UPDATE parts SET last_seq = ? WHERE id = ?";
+        if let Some(lease) = self.leases.get_mut(&part) {
+            if seq <= lease.last_seq {
+                return Ok(lease.id);
+            } else if db.prepare_cached(renew)?.execute([lease_end, lease.id])? == 1 {
+                lease.last_seq = lease_end;
+                return Ok(lease.id);
+            }
+        }
+        let json = part.to_json()?;
+        self.bytes += json.len();
+        if self.bytes > CACHE_BYTES {
+            *self = Self::default();
+        }
+        let newest_before = db.last_insert_rowid();
+        let sql = "INSERT INTO parts (shelf, digest, last_seq, body) VALUES (?, ?, ?, ?)
+                   ON CONFLICT DO UPDATE SET last_seq = max(last_seq, excluded.last_seq) RETURNING id, last_seq";
+        let hash = digest(&SHA256, json.as_bytes());
+        let lease = db.prepare_cached(sql)?.query_row(params![shelf.name(), hash.as_ref(), seq, json], |row| {
+            Ok(Lease { id: row.get(0)?, last_seq: row.get(1)? })
+        })?;
+        if db.last_insert_rowid() != newest_before {
+            *added += PART_OVERHEAD + json.len();
+        }
+        self.leases.insert(part, lease);
+        Ok(lease.id)
+    }
+}
+
+fn note_coverage(db: &Connection, stretch: &Stretch) -> Result<()> {
+    let id = stretch.id.as_bytes();
+    let ended = stretch.end.map(<&str>::from);
+    let renew = "UPDATE coverage SET since = ?2, until = ?3, ended = ?4 WHERE id = ?1";
+    if db.prepare_cached(renew)?.execute(params![id, stretch.from.0, stretch.to.0, ended])? == 0 {
+        let values = params![id, stretch.from.0, stretch.to.0, ended, parts::declaration(stretch)?];
+        db.execute("INSERT INTO coverage VALUES (?, ?, ?, ?, ?)", values)?;
+    }
+    Ok(())
+}
+
+/// Lets a question find a request that began long before its period, and reaches into it.
+fn note_if_long(db: &Connection, record: &Record) -> Result<()> {
+    let end = record.end();
+    if record.is_activity() && end.since(record.time()) > LONG_REQUEST {
+        let sql =
+            "INSERT INTO long_requests VALUES (?, ?) ON CONFLICT DO UPDATE SET began = min(began, excluded.began)";
+        db.prepare_cached(sql)?.execute([super::minute(end), record.time().0])?;
+    }
+    Ok(())
 }
 
 /// Remembers the types that really exist, so that queries know them with no cluster at hand.
@@ -143,19 +213,15 @@ fn note_resource(db: &Connection, known: &mut HashSet<(String, String)>, record:
         .request()
         .filter(|request| request.succeeded())
         .and_then(|request| request.object.as_ref())
-        .filter(|object| !object.name.is_empty());
-    let Some(object) = record.effects().first().map(|effect| effect.object.clone()).or_else(|| Some(asked?.key()))
-    else {
-        return Ok(());
-    };
-    let name = (object.group, object.resource);
-    if !known.contains(&name) {
-        db.prepare_cached("INSERT OR REPLACE INTO resources VALUES (?, ?, ?)")?.execute(params![
-            name.0,
-            name.1,
-            !object.namespace.is_empty()
-        ])?;
-        known.insert(name);
+        .filter(|object| !object.name.is_empty())
+        .map(|object| (&object.group, &object.resource, object.stored_namespace()));
+    let stored = record.effects().first().map(|effect| &effect.object);
+    let stored = stored.map(|object| (&object.group, &object.resource, object.namespace.as_str()));
+    if let Some((group, resource, namespace)) = stored.or(asked)
+        && known.insert((group.clone(), resource.clone()))
+    {
+        let sql = "INSERT OR REPLACE INTO resources VALUES (?, ?, ?)";
+        db.prepare_cached(sql)?.execute(params![group, resource, !namespace.is_empty()])?;
     }
     Ok(())
 }

@@ -5,18 +5,17 @@ use std::{
     net::{TcpListener, TcpStream},
     sync::Arc,
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
 use whodid::{
-    sink::{
-        Batch, Sink,
-        otlp::{
-            Exporter,
-            config::{Flags, Signal},
-        },
+    export::otlp::{
+        Exporter,
+        config::{Overrides, Signal},
     },
+    metrics::Metrics,
+    pipeline::{Batch, Sink},
     store::{Feed, Limits, Store},
 };
 
@@ -41,25 +40,23 @@ pub fn run() -> Result<()> {
     });
 
     let folder = tempfile::tempdir()?;
-    let mut store = Store::open(
-        folder.path(),
-        Limits { retention: Duration::MAX, max_bytes: u64::MAX, min_free_bytes: None },
-        String::new(),
-    )?;
+    let metrics = Metrics::default();
+    let node = Arc::from("bench");
+    let mut store = Store::open(folder.path(), Limits::NONE, &metrics)?;
     let cases = [(Signal::Traces, "none"), (Signal::Traces, "gzip"), (Signal::Logs, "none"), (Signal::Logs, "gzip")];
     let feeds =
-        cases.map(|(signal, compression)| Feed::new(folder.path(), &format!("{}-{compression}", signal.name())));
+        cases.map(|(signal, compression)| Feed::new(folder.path(), &format!("{}-{compression}", signal.name()), &node));
     let mut generator = Generator::default();
     for _ in 0..RECORDS / 5000 {
-        store.write(&Batch { records: generator.by_ref().take(5000).collect(), watches: vec![] })?;
+        store.write(&Batch { records: generator.by_ref().take(5000).collect(), coverage: vec![] })?;
     }
 
     println!("\nExport of {RECORDS} stored records over http/protobuf, on one thread");
     println!("{:<8}{:<14}{:>18}{:>22}", "signal", "compression", "records a second", "a second of its CPU");
     for ((signal, compression), mut feed) in cases.into_iter().zip(feeds) {
-        let flags = Flags { otlp_endpoint: Some(endpoint.clone()), otlp_signals: vec![signal], ..Flags::default() };
+        let flags = Overrides { endpoint: Some(endpoint.clone()), signals: vec![signal], protocol: None };
         let configs = flags.resolve(|name| (name == "OTEL_EXPORTER_OTLP_COMPRESSION").then(|| compression.into()))?;
-        let mut exporter = Exporter::new(&configs[0], &Arc::from("bench"))?;
+        let mut exporter = Exporter::new(&configs[0], &node, &metrics)?;
         let (start, cpu) = (Instant::now(), thread_cpu());
         while exporter.export_from(&mut feed) {}
         let (wall, cpu) = (start.elapsed().as_secs_f64(), thread_cpu() - cpu);

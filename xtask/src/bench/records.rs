@@ -43,7 +43,13 @@ impl Default for Generator {
 
 impl Generator {
     pub fn origin() -> Origin {
-        Origin { node: "control-plane-1".into(), pid: Some(4242), ..Origin::default() }
+        Origin {
+            cluster: Some("ca-1f0c93ab".into()),
+            node: "control-plane-1".into(),
+            server: Some("10.0.0.11:6443".into()),
+            pid: Some(4242),
+            ..Origin::default()
+        }
     }
 
     /// A namespace and a name.
@@ -61,9 +67,10 @@ impl Iterator for Generator {
         let ((namespace, name), caller) = (Self::object(random % OBJECTS), random / OBJECTS % IDENTITIES);
         let object =
             ObjectRef { version: "v1".into(), resource: "secrets".into(), namespace, name, ..ObjectRef::default() };
+        let time = self.start.plus_micros(self.count.cast_signed() * MICROS_APART);
         Some(Arc::new(Record::Request(Request {
             id: Uuid::now_v7(),
-            time: self.start.plus_micros(self.count.cast_signed() * MICROS_APART),
+            time,
             duration_micros: Some(1000 + random % 9000),
             origin: Self::origin(),
             audit_id: Uuid::new_v4().to_string(),
@@ -83,6 +90,7 @@ impl Iterator for Generator {
                 op: Op::Updated,
                 object: object.key(),
                 resource_version: (80_000_000 + self.count).to_string(),
+                time: Some(time.plus_micros(900)),
             }]),
             object: Some(object),
             ..Request::default()

@@ -1,6 +1,6 @@
 //! The agent's own work for each record, on more events than a real server can give.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -8,12 +8,13 @@ use lab::pki::Authority;
 use whodid::{
     capture::ebpf::{
         assemble::Assembler,
-        event::{Event, encode},
+        event::{ProbeEvent, encode},
     },
     k8s::uri::Redaction,
-    record::Time,
+    metrics::Metrics,
+    pipeline::{Batch, Sink, sanitize},
+    record::{Record, Time},
     render::Format,
-    sink::{Batch, Sink},
     store::{Limits, Store},
 };
 use whodid_ebpf::event::{Header, Kind, RequestId, Tag, TxnOp, TxnOutcome, flag};
@@ -100,13 +101,13 @@ impl Replay {
         };
         let certificates = (0..scale.identities / 2).map(certificate).collect::<Result<Vec<_>>>()?;
         let folder = tempfile::tempdir_in(lab::workspace().join("target"))?;
-        let limits = Limits { retention: Duration::MAX, max_bytes: u64::MAX, min_free_bytes: None };
-        let (mut store, mut earlier) = (Store::open(folder.path(), limits, String::new())?, Generator::default());
+        let (mut store, mut earlier) =
+            (Store::open(folder.path(), Limits::NONE, &Metrics::default())?, Generator::default());
         for _ in 0..scale.stored / BATCH {
-            store.write(&Batch { records: earlier.by_ref().take(BATCH).collect(), watches: vec![] })?;
+            store.write(&Batch { records: earlier.by_ref().take(BATCH).collect(), coverage: vec![] })?;
         }
         let events = (1..=REQUESTS).flat_map(|number| events(number, scale, &certificates)).collect();
-        let assembler = Assembler::new(Generator::origin(), "/registry".into(), Redaction::On);
+        let assembler = Assembler::new(Generator::origin(), "/registry".into());
         Ok(Self { events, assembler, store, _folder: folder })
     }
 
@@ -118,8 +119,11 @@ impl Replay {
             let (start, mut count) = (thread_cpu(), 0);
             self.assembler.epoch = Time::now();
             for bytes in &self.events {
-                self.assembler.add(&Event::decode(bytes, None).context("an event did not decode")?);
-                for record in self.assembler.records.drain(..) {
+                self.assembler.add(&ProbeEvent::decode(bytes, None).context("an event did not decode")?);
+                for mut record in self.assembler.records.drain(..) {
+                    if let Record::Request(request) = &mut record {
+                        sanitize(request, Redaction::On);
+                    }
                     count += record.effects().len() as u64;
                     Format::Json.write(&mut out, &record)?;
                     batch.records.extend(is_stored.then(|| Arc::new(record)));

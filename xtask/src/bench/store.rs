@@ -14,9 +14,10 @@ use lab::{
 };
 use serde_json::Value;
 use whodid::{
-    record::{Time, Watch},
+    metrics::Metrics,
+    pipeline::{Batch, Sink},
+    record::{End, Stretch, Time},
     render::Format,
-    sink::{Batch, Sink},
     store::{Limits, Store},
 };
 
@@ -38,9 +39,7 @@ fn seconds(rounds: usize, command: &mut Command) -> Result<(f64, String)> {
 pub fn run(rounds: usize) -> Result<()> {
     let folder = tempfile::tempdir_in(lab::workspace().join("target"))?;
     let (data, lines) = (folder.path().join("data"), folder.path().join("records.json"));
-    let limits = Limits { retention: Duration::MAX, max_bytes: u64::MAX, min_free_bytes: None };
-    let (mut store, mut json) =
-        (Store::open(&data, limits, r#""writes""#.into())?, BufWriter::new(File::create(&lines)?));
+    let mut json = BufWriter::new(File::create(&lines)?);
     let (mut generator, since, mut written) = (Generator::default(), Time::now(), 0);
 
     println!("\nStore (times are medians of {rounds} runs, with a warm page cache)");
@@ -49,12 +48,15 @@ pub fn run(rounds: usize) -> Result<()> {
         "records", "ingest a second", "bytes a record", "history", "grep | jq", "ratio"
     );
     for size in [1_000_000, 10_000_000] {
+        let mut store = Store::open(&data, Limits::NONE, &Metrics::default())?;
         let (mut spent, before) = (Duration::ZERO, written);
         while written < size {
             let records: Vec<_> = generator.by_ref().take(BATCH).collect();
             records.iter().try_for_each(|record| Format::Json.write(&mut json, record))?;
-            let watch = Watch { origin: Generator::origin(), since, until: Time::now(), goes_on: true };
-            let (batch, start) = (Batch { records, watches: vec![watch] }, Instant::now());
+            // The stretch has ended, since no capture is there to vouch for the moment of a question.
+            let stretch =
+                Stretch::of_first_release(Generator::origin(), r#""writes""#, since, Time::now(), Some(End::Stopped));
+            let (batch, start) = (Batch { records, coverage: vec![stretch] }, Instant::now());
             store.write(&batch)?;
             (spent, written) = (spent + start.elapsed(), written + BATCH);
             // Otherwise the store's fsync would wait for this file too.
@@ -62,6 +64,8 @@ pub fn run(rounds: usize) -> Result<()> {
             json.get_ref().sync_data()?;
         }
 
+        // A question waits for a capture that has the store open and has not begun to vouch.
+        drop(store);
         let (namespace, name) = Generator::object(12_345);
         let (ours, answer) =
             seconds(rounds, whodid(&format!("history secret/{name} -n {namespace} -o json --data-dir"))?.arg(&data))?;

@@ -25,7 +25,6 @@ fn it_takes_typed_calls_and_refuses_the_rest() -> Result<()> {
     for _ in 0..500 {
         scene.admin.get(&format!("/{0}?labelSelector={0}", "x".repeat(4000)))?;
     }
-    scene.settle()?;
 
     let page = Reply::of(request(&records(json!({"users": [sql], "names": [{"is": sql}]}), &Value::Null)))?.ok()?.body;
     assert_eq!(page, json!({"items": [], "next": null}));

@@ -85,7 +85,6 @@ fn text_fits_the_terminal_and_stays_text() -> Result<()> {
     let name = "x\u{1b}[2J\u{7}';DROP-TABLE-records;--";
     let client = scene.admin.with("user-agent", &format!("\u{9b}31m{}", "界".repeat(60)));
     client.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &named(name))?.ok()?;
-    scene.settle()?;
     for query in [format!("clusterrole/{name}"), "top --by name,user-agent".into(), "log".into()] {
         let answer = output(scene.command(&query)?.env("COLUMNS", "90"))?;
         assert!(!answer.contains(|c: char| c.is_control() && c != '\n') && answer.contains(r"\u{9b}"), "{answer:?}");

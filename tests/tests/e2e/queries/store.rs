@@ -150,7 +150,6 @@ fn locks_corruption_newer_formats_and_second_writers() -> Result<()> {
         Ok(command)
     };
     refused(proxy()?.arg("--data-dir").arg(&folder), 1, "another whodid is writing");
-    scene.settle()?;
     for path in fs::read_dir(&folder)?.map(|entry| entry.unwrap().path()).chain([folder.clone()]) {
         assert_eq!(fs::metadata(&path)?.permissions().mode() & 0o077, 0, "{path:?}");
     }
@@ -213,14 +212,17 @@ fn size_age_and_free_space_bound_it() -> Result<()> {
 /// As after a stall of the disk, more than the store may hold arrives at once.
 #[test]
 fn a_backlog_does_not_pass_the_size_limit() -> Result<()> {
-    use whodid::{pipeline::*, record::*, store::*};
+    use whodid::{metrics::Metrics, pipeline::*, record::*, shutdown::Shutdown, store::*};
     let folder = tempfile::tempdir()?;
-    let limits = Limits { retention: Duration::MAX, max_bytes: 4 << 20, min_free_bytes: Some(0) };
-    let store = Output::new(Store::open(folder.path(), limits, String::new())?);
-    let pipeline = Pipeline::start(&"n".into(), whodid::policy::Policy::All, vec![store], None)?;
+    let metrics = Metrics::default();
+    let store = Destination::new(Store::open(folder.path(), Limits { max_bytes: 4 << 20, ..Limits::NONE }, &metrics)?);
+    let settings = Settings { policy: policy::Policy::All, ..Settings::default() };
+    let pipeline = Pipeline::start(settings, vec![store], None, &metrics, &Shutdown::default())?;
     for n in 0..1100 {
-        let (query, verb) = ("x".repeat(8000), if n == 1099 { "delete" } else { "get" }.into());
-        pipeline.submit(Record::Request(Request { time: Time::now(), query, verb, ..Request::default() }));
+        let path = "x".repeat(4000);
+        let query = format!("labelSelector={path}");
+        let verb = if n == 1099 { Verb::Delete } else { Verb::Get };
+        pipeline.submit(Record::Request(Request { time: Time::now(), path, query, verb, ..Request::default() }));
     }
     wait_until("the last record", || Ok(!ask(folder.path(), "log --verb delete")?.is_empty()))?;
     let size = lab::capture::folder_bytes(folder.path())?;
@@ -239,7 +241,14 @@ fn released_stores_open_whole() -> Result<()> {
         fs::copy(version.join("whodid.db"), folder.path().join("whodid.db"))?;
         let expected = json_lines(&fs::read_to_string(version.join("records.json"))?)?;
         let check = || -> Result<()> {
-            assert_eq!(json_lines(&ask(folder.path(), "log -o json")?)?, expected);
+            let mut records = json_lines(&ask(folder.path(), "log -o json")?)?;
+            // A later release may add fields that follow from the stored ones, and may change none.
+            for (record, released) in records.iter_mut().zip(&expected) {
+                let is_added =
+                    |key: &str| ["action", "outcome", "dryRun"].contains(&key) && released.get(key).is_none();
+                record.as_object_mut().unwrap().retain(|key, _| !is_added(key));
+            }
+            assert_eq!(records, expected);
             says(
                 &ask(folder.path(), "secret/app-secret")?,
                 &["Recreated by service account fleet/agent", "whodid was not running"],
@@ -249,11 +258,12 @@ fn released_stores_open_whole() -> Result<()> {
             Ok(())
         };
         check()?;
-        let limits = whodid::store::Limits { retention: Duration::MAX, max_bytes: u64::MAX, min_free_bytes: Some(0) };
-        whodid::sink::Sink::write(
-            &mut whodid::store::Store::open(folder.path(), limits, String::new())?,
-            &Default::default(),
-        )?;
+        let file = folder.path().join("whodid.db");
+        assert!(fs::read(&file)? == fs::read(version.join("whodid.db"))?, "a question changed the store");
+        let mut store = whodid::store::Store::open(folder.path(), whodid::store::Limits::NONE, &Default::default())?;
+        whodid::pipeline::Sink::write(&mut store, &Default::default())?;
+        drop(store);
+        assert_eq!(Connection::open(&file)?.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?, 2);
         check()?;
     }
     Ok(())

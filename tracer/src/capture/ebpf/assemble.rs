@@ -9,16 +9,12 @@ use whodid_ebpf::{
 };
 
 use super::{
-    event::Event,
-    request::{Filler, note_cuts},
+    event::ProbeEvent,
+    fields::{FieldReader, note_cuts},
 };
 use crate::{
-    k8s::{
-        self,
-        storage_key::{self, Stored},
-        uri::Redaction,
-    },
-    record::{Effect, Internal, Op, Origin, Record, Request, Time},
+    k8s::storage_key::{self, Stored},
+    record::{Effect, Internal, ObjectRef, Op, Origin, Record, Request, Time, Verb},
 };
 
 /// How long a request that failed stays open for a write that commits late.
@@ -32,8 +28,9 @@ const CROWDED: usize = 8192;
 struct Pending {
     request: Request,
     effects: Vec<Effect>,
-    /// Of the caller that is in `request`, and as the response says it should be.
+    /// How many identities deep the caller in `request` is.
     depth: u16,
+    /// The greatest depth that any event claimed. If it is more, a caller event was lost.
     final_depth: u16,
     /// The loss counter at the first event.
     losses: u64,
@@ -48,7 +45,8 @@ struct Pending {
 
 struct Txn {
     request: RequestId,
-    effect: Effect,
+    /// `None` for one that writes no object.
+    effect: Option<Effect>,
     losses: u64,
     started: u64,
 }
@@ -56,27 +54,38 @@ struct Txn {
 pub struct Assembler {
     origin: Origin,
     etcd_prefix: String,
-    filler: Filler,
+    fields: FieldReader,
     pending: HashMap<RequestId, Pending>,
-    /// By goroutine.
+    /// The open transaction of each goroutine.
     txns: HashMap<u64, Txn>,
     /// The wall clock at zero on the probes' clock.
     pub epoch: Time,
     /// Finished records, for the caller to take.
     pub records: Vec<Record>,
+    /// When a transaction last ended whose start came before the probes did, for the caller to take.
+    pub unpaired_commit: Option<Time>,
 }
 
 impl Assembler {
-    pub fn new(origin: Origin, etcd_prefix: String, redaction: Redaction) -> Self {
-        let (pending, txns) = Default::default();
-        Self { origin, etcd_prefix, filler: Filler::new(redaction), pending, txns, epoch: Time(0), records: vec![] }
+    pub fn new(origin: Origin, etcd_prefix: String) -> Self {
+        Self {
+            origin,
+            etcd_prefix,
+            fields: FieldReader::default(),
+            pending: HashMap::new(),
+            txns: HashMap::new(),
+            epoch: Time(0),
+            records: vec![],
+            unpaired_commit: None,
+        }
     }
 
-    fn wall(&self, nanos: u64) -> Time {
+    /// Turns a time on the probes' clock into one on the wall clock.
+    pub fn wall(&self, nanos: u64) -> Time {
         self.epoch.plus_micros((nanos / 1000).cast_signed())
     }
 
-    pub fn add(&mut self, event: &Event) {
+    pub fn add(&mut self, event: &ProbeEvent) {
         let header = &event.header;
         if let Kind::TxnStart | Kind::TxnEnd = event.kind
             && let Some(txn) = self.txns.remove(&header.goroutine)
@@ -84,7 +93,9 @@ impl Assembler {
             // After a loss this may be the end of a later transaction.
             let ends_it = event.kind == Kind::TxnEnd && header.losses == txn.losses;
             let outcome = TxnOutcome::from_code(header.code).filter(|_| ends_it);
-            self.close_txn(txn, outcome.unwrap_or(TxnOutcome::Unknown), header.revision);
+            self.close_txn(txn, outcome.unwrap_or(TxnOutcome::Unknown), header.revision, header.time);
+        } else if event.kind == Kind::TxnEnd && header.losses == 0 && header.code != TxnOutcome::Rejected as u16 {
+            self.unpaired_commit = Some(self.wall(header.time));
         }
         if event.kind == Kind::TxnStart {
             self.open_txn(event);
@@ -107,25 +118,25 @@ impl Assembler {
         match event.kind {
             Kind::Caller if header.depth > pending.depth => {
                 pending.depth = header.depth;
-                self.filler.caller(&mut pending.request, event);
+                self.fields.caller(&mut pending.request, event);
             }
-            Kind::Object => Filler::object(&mut pending.request, event),
+            Kind::Object => FieldReader::object(&mut pending.request, event),
             Kind::Response => {
-                self.filler.response(&mut pending.request, event, pending.depth > 0);
+                self.fields.response(&mut pending.request, event, pending.depth > 0);
                 if !event.has_flag(flag::ADOPTED) {
                     pending.request.duration_micros = Some(header.time.saturating_sub(header.request.started) / 1000);
                 }
-                let may_go_on =
-                    header.code >= 500 || (header.code >= 400 && pending.request.verb == "deletecollection");
+                let is_failed_sweep = header.code >= 400 && pending.request.verb == Verb::DeleteCollection;
+                let may_go_on = header.code >= 500 || (is_failed_sweep && header.code != 401);
                 if !may_go_on && (pending.open_txns == 0 || pending.incomplete) {
-                    self.finish(header.request);
+                    self.finish(header.request, header.time);
                 }
             }
             Kind::Caller | Kind::TxnStart | Kind::TxnEnd => {}
         }
     }
 
-    fn open_txn(&mut self, event: &Event) {
+    fn open_txn(&mut self, event: &ProbeEvent) {
         let header = &event.header;
         let pending = self.pending.get_mut(&header.request);
         let asked = pending.as_ref().and_then(|pending| pending.request.object.as_ref());
@@ -135,26 +146,29 @@ impl Assembler {
             Some(TxnOp::Delete) => Some(Op::Deleted),
             Some(TxnOp::Other) | None => None,
         };
-        match (storage_key::parse(&self.etcd_prefix, &event.text(Tag::Key), asked), op, pending) {
+        let effect = match (storage_key::parse(&self.etcd_prefix, &event.text(Tag::Key), asked), op, pending) {
             (Stored::Object(object), Some(op), pending) => {
                 if let Some(pending) = pending {
                     pending.open_txns += 1;
                 }
-                let effect = Effect { op, object, resource_version: String::new() };
-                self.txns.insert(
-                    header.goroutine,
-                    Txn { request: header.request, effect, losses: header.losses, started: header.time },
-                );
+                Some(Effect::new(op, object))
             }
-            (Stored::Bookkeeping, ..) | (.., None) => {}
-            (.., Some(pending)) => pending.incomplete = true,
-        }
+            (Stored::Bookkeeping, ..) | (.., None) => None,
+            (.., Some(pending)) => {
+                pending.incomplete = true;
+                None
+            }
+        };
+        let txn = Txn { request: header.request, effect, losses: header.losses, started: header.time };
+        self.txns.insert(header.goroutine, txn);
     }
 
-    fn close_txn(&mut self, txn: Txn, outcome: TxnOutcome, revision: u64) {
+    fn close_txn(&mut self, txn: Txn, outcome: TxnOutcome, revision: u64, ended: u64) {
+        let Some(effect) = txn.effect else { return };
+        let effect = Effect { time: Some(self.wall(ended)), ..effect };
         let (stored, possible) = match outcome {
-            TxnOutcome::Committed => (Some(Effect { resource_version: revision.to_string(), ..txn.effect }), None),
-            TxnOutcome::Unknown => (None, Some(txn.effect)),
+            TxnOutcome::Committed => (Some(Effect { resource_version: revision.to_string(), ..effect }), None),
+            TxnOutcome::Unknown => (None, Some(effect)),
             TxnOutcome::Rejected => (None, None),
         };
         if let Some(pending) = self.pending.get_mut(&txn.request) {
@@ -173,39 +187,51 @@ impl Assembler {
         }
     }
 
-    fn give_up_txns(&mut self, select: impl Fn(&Txn) -> bool) {
+    fn give_up_txns(&mut self, now: u64, select: impl Fn(&Txn) -> bool) {
         for (_, txn) in self.txns.extract_if(|_, txn| select(txn)).collect::<Vec<_>>() {
-            self.close_txn(txn, TxnOutcome::Unknown, 0);
+            self.close_txn(txn, TxnOutcome::Unknown, 0, now);
         }
+    }
+
+    /// Finishes all that is open, since no more events will come.
+    pub fn finish_all(&mut self, now: u64) {
+        self.give_up_txns(now, |_| true);
+        self.finish_each(self.pending.keys().copied().collect(), now);
+    }
+
+    fn finish_each(&mut self, mut ids: Vec<RequestId>, now: u64) {
+        ids.sort_unstable_by_key(|id| id.started);
+        ids.into_iter().for_each(|id| self.finish(id, now));
     }
 
     /// Finishes what will get no more events. All events up to `now` must have been added.
     pub fn expire(&mut self, now: u64) {
         let patience = if self.pending.len() + self.txns.len() > CROWDED { LINGER_NANOS } else { ABANDON_NANOS };
-        self.give_up_txns(|txn| now.saturating_sub(txn.started) > patience);
-        let mut over: Vec<RequestId> = (self.pending.iter())
+        self.give_up_txns(now, |txn| now.saturating_sub(txn.started) > patience);
+        let over = (self.pending.iter())
             .filter(|(_, pending)| {
                 let settled = pending.answered && pending.open_txns == 0;
                 now.saturating_sub(pending.last_event) > if settled { LINGER_NANOS } else { patience }
             })
             .map(|(id, _)| *id)
             .collect();
-        over.sort_unstable_by_key(|id| id.started);
-        over.into_iter().for_each(|id| self.finish(id));
+        self.finish_each(over, now);
     }
 
     /// When the oldest request or transaction that has no record yet began.
     pub fn oldest_open(&self) -> Option<Time> {
-        let starts = self.pending.keys().map(|id| id.started).chain(self.txns.values().map(|txn| txn.started));
+        let writes = self.txns.values().filter(|txn| txn.effect.is_some());
+        let starts = self.pending.keys().map(|id| id.started).chain(writes.map(|txn| txn.started));
         starts.min().map(|nanos| self.wall(nanos))
     }
 
-    fn finish(&mut self, id: RequestId) {
+    fn finish(&mut self, id: RequestId, now: u64) {
         if self.pending.get(&id).is_some_and(|pending| pending.open_txns > 0) {
-            self.give_up_txns(|txn| txn.request == id);
+            self.give_up_txns(now, |txn| txn.request == id);
         }
         if let Some(request) = self.pending.remove(&id).and_then(Pending::into_request) {
-            let (time, origin) = (self.wall(id.started), self.origin.clone());
+            let time = self.wall(id.started);
+            let origin = self.origin.clone();
             self.records.push(Record::Request(Request { id: Uuid::now_v7(), time, origin, ..request }));
         }
     }
@@ -231,8 +257,7 @@ impl Pending {
             object.name.clone_from(&created.object.name);
         }
 
-        let is_channel =
-            request.succeeded() && request.object.as_ref().is_some_and(|object| k8s::is_channel(&object.subresource));
+        let is_channel = request.succeeded() && request.object.as_ref().is_some_and(ObjectRef::is_channel);
         let is_proof = !(self.incomplete || self.forwarded || is_channel || matches!(request.status, None | Some(504)))
             && request.possible_effects.is_empty();
         if !effects.is_empty() && self.incomplete {

@@ -26,13 +26,13 @@ impl Constants {
     }
 }
 
-pub struct Event<'a> {
+pub struct ProbeEvent<'a> {
     pub kind: Kind,
     pub header: Header,
     pub fields: Vec<(Tag, Cow<'a, [u8]>)>,
 }
 
-impl<'a> Event<'a> {
+impl<'a> ProbeEvent<'a> {
     /// A field that cannot be read, or is not text where it should be, is marked in `header.cut`.
     pub fn decode(bytes: &'a [u8], constants: Option<&Constants>) -> Option<Self> {
         let (header, mut body) = bytes.split_at_checked(size_of::<Header>())?;
@@ -104,7 +104,7 @@ mod tests {
     fn an_unreadable_field_is_cut_and_not_empty() {
         let bytes =
             encode(Header::default(), &[(Tag::UserName as u16 | BY_ADDRESS, &[1; 16]), (Tag::Verb as u16, b"get")]);
-        let event = Event::decode(&bytes, None).unwrap();
+        let event = ProbeEvent::decode(&bytes, None).unwrap();
         assert!(event.is_cut(Tag::UserName) && event.bytes(Tag::UserName).is_none());
         assert!(!event.is_cut(Tag::Verb) && event.text(Tag::Verb) == "get");
     }
@@ -123,7 +123,7 @@ mod tests {
                 Header::default(),
                 &[(Tag::UserName as u16 | BY_ADDRESS, bytemuck::bytes_of(&[0x50_1000, len]))],
             );
-            Event::decode(&bytes, Some(&constants)).unwrap().text(Tag::UserName).into_owned()
+            ProbeEvent::decode(&bytes, Some(&constants)).unwrap().text(Tag::UserName).into_owned()
         };
         assert_eq!(name(16), "system:anonymous");
         assert_eq!(name(17), "");
@@ -139,9 +139,9 @@ mod tests {
         ) {
             let fields: Vec<_> = fields.iter().map(|(tag, value)| (*tag, value.as_slice())).collect();
             let bytes = encode(Header::default(), &fields);
-            let whole = Event::decode(&bytes, None).unwrap();
+            let whole = ProbeEvent::decode(&bytes, None).unwrap();
             prop_assert!(whole.fields.iter().map(|(tag, value)| (*tag as u16, &**value)).eq(fields.iter().copied()));
-            prop_assert!(Event::decode(&bytes[..bytes.len() - missing], None).is_none_or(|cut| cut.fields.len() < fields.len()));
+            prop_assert!(ProbeEvent::decode(&bytes[..bytes.len() - missing], None).is_none_or(|cut| cut.fields.len() < fields.len()));
         }
     }
 }

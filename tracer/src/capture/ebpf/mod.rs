@@ -5,11 +5,12 @@ mod agent;
 pub mod assemble;
 mod discover;
 pub mod event;
+mod fields;
 pub mod host;
 pub mod plan;
 mod probes;
 mod process;
-mod request;
+mod settings;
 mod trace;
 
 pub use self::{

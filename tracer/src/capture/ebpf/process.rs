@@ -15,11 +15,12 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use procfs::process::Process;
 use rustix::{
+    io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
     time::{ClockId, clock_gettime},
 };
 
-use super::plan::Plan;
+use super::{plan::Plan, settings::ServerSettings};
 use crate::record::Time;
 
 /// Tells one executable from another for as long as a process runs it.
@@ -48,7 +49,7 @@ pub struct Server {
     pub exit: OwnedFd,
     pub executable: File,
     pub started: Time,
-    pub etcd_prefix: String,
+    pub settings: ServerSettings,
     id: FileId,
     entry: u64,
 }
@@ -59,7 +60,10 @@ impl Server {
         let missing = || anyhow!("there is no such process; leave out --pid to have the API server found");
         let (raw, pid) =
             i32::try_from(pid).ok().and_then(Pid::from_raw).zip(NonZeroU32::new(pid)).ok_or_else(missing)?;
-        let exit = pidfd_open(raw, PidfdFlags::empty()).map_err(|_| missing())?;
+        let exit = pidfd_open(raw, PidfdFlags::empty()).map_err(|error| match error {
+            Errno::SRCH | Errno::INVAL | Errno::NOENT => missing(),
+            _ => anyhow!("cannot wait for its exit: {error}; check that no seccomp profile forbids pidfd_open"),
+        })?;
         let executable = File::open(executable_link(pid.get())).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("it has no executable: it has exited, or is a kernel thread"),
             _ => anyhow!("cannot open its executable: {error}; run whodid as root"),
@@ -73,7 +77,10 @@ impl Server {
             id: FileId::of(&executable.metadata()?),
             executable,
             started: Time::now().minus(age),
-            etcd_prefix: etcd_prefix(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline"))?)),
+            settings: ServerSettings::read(
+                pid.get(),
+                &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline"))?),
+            ),
             entry: *process.auxv()?.get(&AT_ENTRY).context("it is still starting")?,
         };
         anyhow::ensure!(server.is_unchanged(), "it exited or changed its executable just now");
@@ -92,29 +99,5 @@ impl Server {
     /// False after an exit or an exec.
     pub fn is_unchanged(&self) -> bool {
         FileId::run_by(self.pid.get()) == Some(self.id)
-    }
-}
-
-/// The last `--etcd-prefix`, in any spelling that the server takes.
-fn etcd_prefix(command_line: &str) -> String {
-    let mut prefix = "/registry";
-    let mut arguments = command_line.split('\0');
-    while let Some(argument) = arguments.next() {
-        let (flag, value) = argument.split_once('=').map_or((argument, None), |(flag, value)| (flag, Some(value)));
-        if matches!(flag, "--etcd-prefix" | "--etcd_prefix") {
-            prefix = value.or_else(|| arguments.next()).unwrap_or(prefix);
-        }
-    }
-    prefix.into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::etcd_prefix;
-
-    #[test]
-    fn the_last_prefix_wins() {
-        assert_eq!(etcd_prefix("server\0--v=2\0"), "/registry");
-        assert_eq!(etcd_prefix("server\0--etcd-prefix=/a\0--etcd_prefix\0/b\0"), "/b");
     }
 }

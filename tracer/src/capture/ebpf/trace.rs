@@ -14,28 +14,27 @@ use rustix::{
 
 use super::{
     assemble::Assembler,
-    event::{Constants, Event},
+    event::{Constants, ProbeEvent},
     plan::Plan,
     probes::{Losses, MapSizes, Probes, monotonic_nanos},
     process::Server,
 };
 use crate::{
     capture::Recorder,
-    metrics::METRICS,
-    record::{Gap, Origin, Record, Source, Time, Watch},
+    record::{End, Gap, GapCause, Record, Stretch, Time},
 };
 
 /// The kernel wakes a reader only once it has caught up, and the server's thread pays for that.
 /// A nap after each batch keeps wake-ups rare.
 const NAP: Duration = Duration::from_millis(100);
-/// The longest wait on an idle server.
-const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
-/// How often the sinks hear that the trace goes on.
-const BEAT: Duration = Duration::from_millis(400);
+/// The longest wait on an idle server. A question waits this long for the trace to vouch.
+const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 /// The most events between two looks at the clock and the loss counters.
 const BATCH: usize = 8192;
 /// Under lasting overload, one gap is reported for each such stretch.
 const GAP_SPAN: Duration = Duration::from_secs(1);
+/// A transaction that began before the probes were attached has ended within this time.
+const EARLIER_WRITES: Duration = Duration::from_secs(60);
 
 pub struct Trace {
     server: Server,
@@ -43,119 +42,159 @@ pub struct Trace {
     constants: Constants,
     assembler: Assembler,
     recorder: Recorder,
+    attached: Time,
     reported: Losses,
-    /// Events that did not decode.
+    /// How many events did not decode.
     garbled: u64,
     /// Every loss before this time has been reported.
     accounted: Time,
-    pub watch: Watch,
-    /// When the watch was last reported.
-    beat: Time,
+    /// Every event from before this time has been read.
+    read_until: Time,
+    pub stretch: Stretch,
+}
+
+/// Both clocks at one instant.
+struct Clocks {
+    wall: Time,
+    monotonic_nanos: u64,
+}
+
+impl Clocks {
+    /// A thread that is preempted between the two readings would shift every record, so it reads again.
+    fn read() -> Self {
+        let mut tries = 0;
+        loop {
+            let clocks = Self { monotonic_nanos: monotonic_nanos(), wall: Time::now() };
+            tries += 1;
+            if monotonic_nanos().saturating_sub(clocks.monotonic_nanos) < 100_000 || tries == 4 {
+                return clocks;
+            }
+        }
+    }
 }
 
 impl Trace {
-    pub fn attach(server: Server, plan: Plan, recorder: &Recorder, sizes: &MapSizes) -> Result<Self> {
+    /// `stretch` has the server's origin, and begins once the probes are in place.
+    pub fn attach(server: Server, plan: Plan, stretch: Stretch, recorder: &Recorder, sizes: &MapSizes) -> Result<Self> {
         let probes = Probes::attach(&server, &plan, recorder.pipeline.policy().wants_reads(), sizes)?;
-        let since = Time::now();
-        let origin = Origin { source: Source::Ebpf, node: recorder.node.clone(), pid: Some(server.pid.get()) };
+        let now = Time::now();
         Ok(Self {
             constants: Constants { file: server.executable.try_clone()?, segments: plan.constants, bias: plan.bias },
-            assembler: Assembler::new(origin.clone(), server.etcd_prefix.clone(), recorder.redaction),
+            assembler: Assembler::new(stretch.origin.clone(), server.settings.etcd_prefix.clone()),
             recorder: recorder.clone(),
             server,
             probes,
+            attached: now,
             reported: Losses::default(),
             garbled: 0,
-            accounted: since,
-            watch: Watch { origin, since, until: since, goes_on: true },
-            beat: Time(0),
+            accounted: now,
+            read_until: now,
+            stretch: Stretch { from: now, to: now, ..stretch },
         })
     }
 
-    /// Returns when `stop` is set or the server is gone, with the time until which it was traced.
-    pub fn run(&mut self, stop: &AtomicBool) -> Result<Time> {
-        let mut until = self.watch.since;
+    /// Returns when `stop` is set or the server is gone. The stretch has then ended.
+    pub fn run(&mut self, stop: &AtomicBool) -> Result<()> {
+        let mut last_seen_alive = self.attached;
         while !stop.load(Ordering::Relaxed) {
             let now = Time::now();
             if !self.server.is_unchanged() {
                 break;
             }
-            until = now;
-            if self.drain(false)? {
-                if now.since(self.beat).max(self.beat.since(now)) >= BEAT {
-                    self.beat = now;
-                    self.watch.until =
-                        self.assembler.oldest_open().unwrap_or(now).min(now).min(self.accounted).max(self.watch.since);
-                    self.recorder.pipeline.watched(&self.watch);
+            last_seen_alive = now;
+            let count = self.drain(false)?;
+            let oldest_open = self.assembler.oldest_open().unwrap_or(now);
+            self.vouch(oldest_open.min(self.read_until).min(self.accounted), None);
+            if count < BATCH {
+                if count > 0 {
+                    thread::sleep(NAP);
                 }
-                thread::sleep(NAP);
-                let mut waits =
-                    [PollFd::new(&self.probes.events, PollFlags::IN), PollFd::new(&self.server.exit, PollFlags::IN)];
-                match poll(&mut waits, Some(&IDLE)) {
-                    Ok(_) | Err(Errno::INTR) => {}
-                    Err(error) => return Err(error.into()),
-                }
+                self.wait(&IDLE)?;
             }
         }
-        if self.server.is_unchanged() {
-            until = Time::now();
-        }
+        let (until, end) = match self.server.is_unchanged() {
+            true => (Time::now(), End::Stopped),
+            false => (last_seen_alive, End::ServerExited),
+        };
         self.probes.disarm()?;
-        while !self.drain(true)? {}
-        self.recorder.pipeline.watched(&Watch { until, goes_on: false, ..self.watch.clone() });
-        Ok(until)
+        while self.drain(true)? == BATCH {}
+        self.vouch(until, Some(end));
+        Ok(())
     }
 
-    /// Handles one batch, and says whether that emptied the ring buffer.
-    fn drain(&mut self, last: bool) -> Result<bool> {
-        let (nanos, now) = (monotonic_nanos(), Time::now());
-        self.assembler.epoch = now.plus_micros(-(nanos / 1000).cast_signed());
-        let (mut count, mut seen_until) = (0, 0);
+    fn vouch(&mut self, until: Time, end: Option<End>) {
+        // A write whose start the probes missed has no record, so the stretch can begin only after it.
+        if let Some(missed) =
+            self.assembler.unpaired_commit.take().filter(|at| at.since(self.attached) < EARLIER_WRITES)
+        {
+            self.stretch.from = self.stretch.from.max(missed.plus_micros(1));
+        }
+        self.stretch.to = until.max(self.stretch.from);
+        self.stretch.end = end;
+        self.recorder.pipeline.vouch(&self.stretch);
+    }
+
+    /// Waits for an event or for the server's exit, and says whether an event is there.
+    fn wait(&self, limit: &Timespec) -> Result<bool> {
+        let mut waits =
+            [PollFd::new(&self.probes.events, PollFlags::IN), PollFd::new(&self.server.exit, PollFlags::IN)];
+        match poll(&mut waits, Some(limit)) {
+            Ok(_) => Ok(waits[0].revents().contains(PollFlags::IN)),
+            Err(Errno::INTR) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Handles up to [`BATCH`] events, and says how many there were.
+    fn drain(&mut self, is_last: bool) -> Result<usize> {
+        let now = Clocks::read();
+        self.assembler.epoch = now.wall.plus_micros(-(now.monotonic_nanos / 1000).cast_signed());
+        let mut count = 0;
+        let mut newest_nanos = None;
         while count < BATCH
             && let Some(bytes) = self.probes.events.next()
         {
             count += 1;
-            match Event::decode(&bytes, Some(&self.constants)) {
+            match ProbeEvent::decode(&bytes, Some(&self.constants)) {
                 Some(event) => {
-                    seen_until = event.header.time;
+                    newest_nanos = Some(event.header.time);
                     self.assembler.add(&event);
                 }
                 None => self.garbled += 1,
             }
             self.assembler.records.drain(..).for_each(|record| self.recorder.pipeline.submit(record));
         }
-        let emptied = count < BATCH;
-        self.assembler.expire(match (emptied, last) {
-            (true, true) => u64::MAX,
-            (true, false) => nanos,
-            (false, _) => seen_until,
-        });
+        // A probe that is preempted while it writes an event hides the later ones, so an empty read proves nothing.
+        let is_empty = count < BATCH && !self.wait(&Timespec::default())?;
+        let read_until_nanos = if is_empty { Some(now.monotonic_nanos) } else { newest_nanos };
+        self.read_until = read_until_nanos.map_or(self.read_until, |nanos| self.assembler.wall(nanos));
+        match read_until_nanos {
+            _ if is_last && count < BATCH => self.assembler.finish_all(monotonic_nanos()),
+            Some(nanos) => self.assembler.expire(nanos),
+            None => {}
+        }
         self.assembler.records.drain(..).for_each(|record| self.recorder.pipeline.submit(record));
-        self.account(now, last)?;
-        Ok(emptied)
+        self.account(now.wall, is_last)?;
+        Ok(count)
     }
 
-    /// `now` is from before the counters are read, so no loss can fall between two gaps.
-    fn account(&mut self, now: Time, last: bool) -> Result<()> {
+    /// Reports lost events as a gap. `now` is from before the counters are read, so no loss can fall between two gaps.
+    fn account(&mut self, now: Time, is_last: bool) -> Result<()> {
         let mut losses = self.probes.losses()?;
         losses.events += self.garbled;
         if losses != self.reported {
-            if !last && now >= self.accounted && now.since(self.accounted) < GAP_SPAN {
+            if !is_last && now >= self.accounted && now.since(self.accounted) < GAP_SPAN {
                 return Ok(());
             }
             let reason = format!(
                 "the probes dropped {} events; the ring buffer was full or memory unreadable",
                 losses.events - self.reported.events
             );
-            let lost = Some(losses.requests - self.reported.requests).filter(|lost| *lost > 0);
-            self.recorder.pipeline.submit(Record::Gap(Gap::new(
-                &self.recorder.node,
-                self.accounted,
-                Time::now(),
-                reason,
-                lost,
-            )));
-            METRICS.lose("capture", lost.unwrap_or(0));
+            let lost = losses.requests - self.reported.requests;
+            let origin = &self.stretch.origin;
+            let gap = Gap::new(&origin.node, self.accounted, Time::now(), GapCause::EventsDropped, reason).losing(lost);
+            self.recorder.pipeline.submit(Record::Gap(Gap { cluster: origin.cluster.clone(), ..gap }));
+            self.recorder.metrics.lose("capture", lost);
             self.reported = losses;
         }
         self.accounted = now;

@@ -42,17 +42,26 @@ pub use self::{observe::decode, options::Options};
 use super::Recorder;
 use crate::{
     files,
+    k8s::authority,
     kubeconfig::Selected,
-    metrics::METRICS,
-    record::{Origin, Source, Time, Watch},
+    record::{End, Guarantees, Origin, Proof, Source, Stretch, Time},
     shutdown::Shutdown,
 };
 
 /// How long a shutdown waits for requests that have no record yet.
 const DRAIN: Duration = Duration::from_secs(3);
 
-/// How often the sinks hear that the proxy goes on.
-const BEAT: Duration = Duration::from_millis(500);
+/// How often the proxy vouches for its records. A question waits this long for that.
+const BEAT: Duration = Duration::from_millis(200);
+
+/// The proxy sees its own clients' requests and the answers to them, and nothing of storage.
+const GUARANTEES: Guarantees = Guarantees {
+    every_client: false,
+    refusals_and_reads: true,
+    authenticated_user: true,
+    stored_writes: Proof::Sometimes,
+    changed_fields: false,
+};
 
 /// The limit for each copy is above the server's own limit of 3 MiB for a request.
 const COPY_LIMITS: CopyLimits = CopyLimits { each: 4 << 20, together: 64 << 20, small: 4096 };
@@ -64,10 +73,10 @@ pub fn run(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<
     let outcome = runtime.block_on(serve(options, recorder, shutdown));
     // Shutting the runtime down drops the requests that are still open, and so records them.
     runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome.map(|watch| pipeline.watched(&Watch { until: Time::now(), goes_on: false, ..watch }))
+    outcome.map(|stretch| pipeline.vouch(&Stretch { to: Time::now(), end: Some(End::Stopped), ..stretch }))
 }
 
-async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<Watch> {
+async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<Stretch> {
     let (stop, mut stopping) = watch::channel(false);
     shutdown.on_request(move || _ = stop.send(true));
     files::create_private_folder(&options.data_dir)?;
@@ -76,8 +85,10 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
     let mut address = listener.local_addr()?;
     let (serving, ca_pem) = ServingCertificate::new(options.serving.as_ref(), &options.data_dir, address.ip())?;
     let mut refresher = Refresher::new(&options, serving.clone()).await?;
+    let origin = Origin { source: Source::Proxy, server: Some(refresher.server_address().into()), ..Origin::default() };
+    let stretch = recorder.pipeline.new_stretch(origin, authority(selected.as_ref()), GUARANTEES);
     let proxy = Arc::new(Proxy {
-        origin: Origin { source: Source::Proxy, node: recorder.node.clone(), pid: None },
+        origin: stretch.origin.clone(),
         recorder,
         open: refresher.open_pool()?,
         trust: Arc::new(refresher.refresh().await).into(),
@@ -110,15 +121,17 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
         usage = format!(". To use it:\nexport KUBECONFIG='{quoted}'");
     }
     let since = Time::now();
-    let watch = Watch { origin: proxy.origin.clone(), since, until: since, goes_on: true };
+    let stretch = Stretch { from: since, to: since, ..stretch };
+    proxy.recorder.pipeline.vouch(&stretch);
     let report = async {
         loop {
-            let until = proxy.unrecorded.lock().iter().copied().min().unwrap_or_else(Time::now);
-            proxy.recorder.pipeline.watched(&Watch { until, ..watch.clone() });
             sleep(BEAT).await;
+            let to = proxy.unrecorded.lock().iter().copied().min().unwrap_or_else(Time::now);
+            proxy.recorder.pipeline.vouch(&Stretch { to: to.max(since), ..stretch.clone() });
         }
     };
-    METRICS.attached.set(1);
+    proxy.recorder.metrics.attached.set(1);
+    proxy.recorder.readiness.set(Ok(()));
     tracing::info!("ready: serving {url}{usage}");
 
     let accept =
@@ -134,9 +147,16 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
     loop {
         sleep(Duration::from_millis(20)).await;
         if proxy.unrecorded.lock().is_empty() || Instant::now() > deadline {
-            return Ok(watch);
+            return Ok(stretch);
         }
     }
+}
+
+/// Names the cluster by the kubeconfig's certificate authority, or in a pod with no kubeconfig by the pod's.
+fn authority(selected: Option<&Selected>) -> Option<Arc<str>> {
+    const POD_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
+    let of_pod = || authority::names(&std::fs::read(POD_CA).unwrap_or_default());
+    selected.map_or_else(of_pod, Selected::authorities).into_iter().next()
 }
 
 /// By default the port follows from the cluster, so that clients outlive a restart of the proxy.

@@ -115,6 +115,12 @@ impl Refresher {
         Ok(refresher)
     }
 
+    /// The API server's host and port.
+    pub fn server_address(&self) -> String {
+        let url = &self.connection.config.cluster_url;
+        format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443))
+    }
+
     pub fn open_pool(&self) -> Result<Pool> {
         Pool::new(&self.connection.with_credential(AuthInfo::default()))
     }

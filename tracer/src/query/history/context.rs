@@ -1,27 +1,35 @@
 //! What happened to other objects around one object's changes.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Event, events, last_deletion, latest};
+use super::{
+    Event,
+    life::{Deletion, Life},
+    story::may_have_missed_a_life,
+};
 use crate::{
-    query::{
-        archive::Archives,
-        filter::{Filter, Type},
-    },
-    record::{ObjectKey, Record, Time},
+    archive::{Archives, Filter, Name, Pattern, Type},
+    record::{Action, ObjectKey, Outcome, Record, Time, Verb},
 };
 
 /// A burst is looked for this far on each side, and a longer pause ends it.
 const BURST_REACH: Duration = Duration::from_secs(120);
 const BURST_PAUSE: Duration = Duration::from_secs(5);
 const BURST_OBJECTS: usize = 10;
-/// How long the garbage collector may take, and how far the clocks of two nodes may differ.
-const COLLECTION_DELAY: Duration = Duration::from_secs(120);
+/// How far the clocks of two nodes may differ.
 const SKEW: Duration = Duration::from_secs(5);
+/// With no `--since`, writes nearby are looked for this far back.
 const NEARBY: Duration = Duration::from_secs(900);
+/// The most records shown as possible attempts, and as writes nearby.
+const MOST_SHOWN: usize = 10;
 const CONTROLLERS: &str = "system:serviceaccount:kube-system:";
 
 #[derive(Debug, Serialize)]
@@ -32,133 +40,133 @@ pub struct Burst {
     pub to: Time,
 }
 
-/// The deletion of another object that led to this one's.
-#[derive(Serialize)]
+/// Why a controller, or the server itself, deleted an object.
+#[derive(Debug)]
 pub struct Cause {
     pub reason: Reason,
-    pub object: ObjectKey,
-    pub record: Record,
+    /// The request to delete the other object, if the records show which one that was.
+    pub evidence: Option<Event>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     Namespace,
     Definition,
-    /// whodid does not read owner references, so this is a guess from names and times.
+    /// Records have no owner references, so this never has evidence.
     Owner,
 }
 
-/// The other objects of this type that the last writer changed at about the same time.
-pub fn burst(archives: &mut Archives, object: &ObjectKey, events: &[Event]) -> Result<Option<Burst>> {
-    let Some((time, Some(user))) =
-        events.iter().rfind(|event| event.action.is_change()).map(|event| (event.time(), event.user()))
-    else {
-        return Ok(None);
+/// One change in a burst. It has hashes in place of names, since there may be very many.
+struct Change {
+    time: Time,
+    object: u64,
+    namespace: Option<u64>,
+}
+
+/// The other objects of this type that the same identity changed at about the same time as `last`.
+pub fn burst(archives: &mut Archives, last: &Event) -> Result<Option<Burst>> {
+    let Some(user) = last.user() else { return Ok(None) };
+    let types = vec![Type::new(&last.object.group, &last.object.resource)];
+    let filter = Filter { users: vec![Pattern::Is(user.into())], types, ..Filter::default() }
+        .between(Some(last.time.minus(BURST_REACH)), Some(last.time.plus(BURST_REACH)));
+    let hasher = RandomState::new();
+    let change = |time, object: &ObjectKey| Change {
+        time,
+        object: hasher.hash_one((&object.namespace, &object.name)),
+        namespace: (!object.namespace.is_empty()).then(|| hasher.hash_one(&object.namespace)),
     };
-    let filter = Filter {
-        users: vec![user.into()],
-        types: vec![Type::new(&object.group, &object.resource)],
-        ..Filter::default()
-    };
-    let mut changes: Vec<(Time, ObjectKey)> = vec![];
-    archives.scan(&filter.clone().between(Some(time.minus(BURST_REACH)), Some(time.plus(BURST_REACH))), |record| {
+    let mut changes = vec![];
+    archives.scan(&filter, |record| {
+        // The filter also takes those who only acted as this user.
+        let Some(request) =
+            record.request().filter(|request| request.user.as_ref().is_some_and(|own| own.name == user))
+        else {
+            return Ok(());
+        };
         changes.extend(
-            record
-                .effects()
-                .iter()
-                .filter(|effect| filter.selects(effect))
-                .map(|effect| (record.time(), effect.object.clone())),
+            filter.selected_effects(&record).map(|effect| change(effect.time.unwrap_or(request.time), &effect.object)),
         );
-        let accepted = record
-            .request()
-            .filter(|request| request.effects.is_none() && request.succeeded() && crate::k8s::is_write(&request.verb));
-        changes.extend(accepted.and_then(|request| Some((request.time, request.object.as_ref()?.key()))));
+        let verdict = record.verdict();
+        let accepted =
+            request.object.as_ref().filter(|_| verdict.outcome == Outcome::Unproven && verdict.action.is_change());
+        changes.extend(accepted.map(|object| change(request.time, &object.key())));
         Ok(())
     })?;
-    let run = changes
-        .chunk_by(|a, b| b.0.since(a.0) <= BURST_PAUSE)
-        .find(|run| run.iter().any(|(at, _)| *at == time))
-        .unwrap_or_default();
-    let objects = run.iter().map(|(_, key)| key).collect::<HashSet<_>>();
-    let namespaces = objects
-        .iter()
-        .map(|key| &key.namespace)
-        .filter(|namespace| !namespace.is_empty())
-        .collect::<HashSet<_>>()
-        .len();
-    let span = run.first().zip(run.last()).filter(|_| objects.len() >= BURST_OBJECTS);
-    Ok(span.map(|(first, last)| Burst { objects: objects.len(), namespaces, from: first.0, to: last.0 }))
+    changes.sort_unstable_by_key(|change| change.time);
+    let mut runs = changes.chunk_by(|a, b| b.time.since(a.time) <= BURST_PAUSE);
+    let run = runs.find(|run| run.iter().any(|change| change.time == last.time)).unwrap_or_default();
+    let objects = run.iter().map(|change| change.object).collect::<HashSet<_>>().len();
+    let namespaces = run.iter().filter_map(|change| change.namespace).collect::<HashSet<_>>().len();
+    let span = run.first().zip(run.last()).filter(|_| objects >= BURST_OBJECTS);
+    Ok(span.map(|(first, last)| Burst { objects, namespaces, from: first.time, to: last.time }))
 }
 
 /// Who asked for the deletion that a controller, or the server itself, carried out.
-pub fn cause(archives: &mut Archives, object: &ObjectKey, own: &[Event]) -> Result<Option<Cause>> {
-    let Some((asked, _)) = last_deletion(own) else { return Ok(None) };
-    let key = |group: &str, resource: &str, name: String| ObjectKey {
+pub fn cause(archives: &mut Archives, deletion: &Deletion) -> Result<Option<Cause>> {
+    let Some(own) = deletion.chosen() else { return Ok(None) };
+    let object = &own.object;
+    let key = |group: &str, resource: &str, name| ObjectKey {
         group: group.into(),
         resource: resource.into(),
         namespace: String::new(),
         name,
     };
-    let controller = asked.user().map(|user| user.strip_prefix(CONTROLLERS).unwrap_or(user));
-    let (reason, parent) = match controller {
-        None if asked.record.request().is_none() => (
-            Reason::Definition,
-            key("apiextensions.k8s.io", "customresourcedefinitions", format!("{}.{}", object.resource, object.group)),
-        ),
+    let is_custom = crate::k8s::resources::built_in(&object.group, &object.resource).is_none();
+    let (reason, parent) = match own.user().and_then(|user| user.strip_prefix(CONTROLLERS)) {
+        None if own.request().is_none() && is_custom => {
+            let name = format!("{}.{}", object.resource, object.group);
+            (Reason::Definition, key("apiextensions.k8s.io", "customresourcedefinitions", name))
+        }
         Some("namespace-controller") => (Reason::Namespace, key("", "namespaces", object.namespace.clone())),
-        Some("generic-garbage-collector") => return owner(archives, object, asked.time()),
+        Some("generic-garbage-collector") => return Ok(Some(Cause { reason: Reason::Owner, evidence: None })),
         _ => return Ok(None),
     };
-    let before = events(archives, &parent, &Filter::object(&parent).between(None, Some(asked.time().plus(SKEW))))?;
-    Ok(last_deletion(&before).map(|(asked, _)| Cause { reason, object: parent.clone(), record: asked.record.clone() }))
-}
-
-/// The latest deletion nearby that was not the collector's own. One whose name starts this
-/// object's is preferred, since controllers name what they make after its owner.
-fn owner(archives: &mut Archives, object: &ObjectKey, collected: Time) -> Result<Option<Cause>> {
-    let filter = Filter {
-        namespaces: vec![object.namespace.clone(), String::new()],
-        verbs: vec!["delete".into(), "deletecollection".into()],
-        ..Filter::default()
-    };
-    let mut best: Option<((bool, bool), Cause)> = None;
-    archives.scan(
-        &filter.clone().between(Some(collected.minus(COLLECTION_DELAY)), Some(collected.plus(SKEW))),
-        |record| {
-            let user = record.request().and_then(|request| request.user.as_ref()).map_or("", |user| &user.name);
-            let carries_out = user.ends_with(":generic-garbage-collector") || user.starts_with("system:node:");
-            let others = record
-                .effects()
-                .iter()
-                .filter(|effect| !carries_out && filter.selects(effect) && effect.object != *object);
-            let ranked = others
-                .map(|effect| ((object.name.starts_with(&effect.object.name), record.time() <= collected), effect));
-            if let Some((rank, effect)) = ranked.max_by_key(|(rank, _)| *rank)
-                && rank != (false, false)
-                && best.as_ref().is_none_or(|(best, _)| rank >= *best)
-            {
-                best = Some((
-                    rank,
-                    Cause { reason: Reason::Owner, object: effect.object.clone(), record: record.clone() },
-                ));
-            }
-            Ok(())
-        },
-    )?;
-    Ok(best.map(|(_, cause)| cause))
+    // The parent must have been on its way out at that moment: asked to go, and neither removed nor lost from sight since.
+    let parent = Arc::new(parent);
+    let is_earlier =
+        |event: &Event| event.action.is_deletion() && !event.is_removal && event.record.time() <= own.time.plus(SKEW);
+    let parents = Life::find(archives, &parent, None, is_earlier)?.map(|life| life.deletion).unwrap_or_default();
+    let was_there = parents.removed.as_ref().is_none_or(|removed| removed.time.plus(SKEW) >= own.time);
+    let evidence =
+        parents.asked.filter(|asked| was_there && !may_have_missed_a_life(archives, &parent, asked.time, own.time));
+    Ok(Some(Cause { reason, evidence }))
 }
 
 /// The last writes to other objects in the namespace, in the period or else in its last minutes.
-pub fn nearby(archives: &mut Archives, object: &ObjectKey, asked: &Filter) -> Result<Vec<Record>> {
-    let since = asked.since.unwrap_or_else(|| asked.until.unwrap_or_else(Time::now).minus(NEARBY));
-    let filter =
-        Filter { namespaces: vec![object.namespace.clone()], ..Filter::default() }.between(Some(since), asked.until);
-    let is_write = |record: &Record| {
-        record.request().is_some_and(|request| {
-            crate::k8s::is_write(&request.verb)
-                && request.object.as_ref().is_some_and(|object| object.resource != "events")
-        })
-    };
-    latest(archives, &filter, is_write)
+pub fn nearby(archives: &mut Archives, asked: &Filter) -> Result<Vec<Record>> {
+    let since = asked.since.unwrap_or_else(|| asked.until.unwrap_or(archives.now()).minus(NEARBY));
+    let filter = Filter { namespaces: asked.namespaces.clone(), verbs: Verb::WRITES.into(), ..Filter::default() };
+    let mut records = archives.newest(&filter.between(Some(since), asked.until), 20 * MOST_SHOWN)?;
+    let own = asked.without_callers();
+    records.retain(|record| {
+        let object = record.request().and_then(|request| request.object.as_ref());
+        object.is_some_and(|object| object.resource != "events") && !own.matches(record)
+    });
+    Ok(records.split_off(records.len().saturating_sub(MOST_SHOWN)))
+}
+
+/// The latest writes to the type and namespace that named no object, and may have been meant for one that `asked` names.
+pub fn possible_attempts(archives: &mut Archives, asked: &Filter, name: &Pattern) -> Result<Vec<Record>> {
+    let mut found = std::collections::VecDeque::new();
+    archives.scan(&Filter { names: vec![Name::Missing], ..asked.clone() }, |record| {
+        let Some((request, object)) = record.request().and_then(|request| Some((request, request.object.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let verdict = record.verdict();
+        let is_settled = request.succeeded() && request.effects.is_some() && !request.is_truncated("effects");
+        let may_be_meant = match request.verb {
+            _ if request.is_truncated("object.name") => !is_settled || verdict.outcome != Outcome::Stored,
+            Verb::Create => !is_settled && name.exact().is_none_or(|name| name.starts_with(&object.generate_name)),
+            Verb::DeleteCollection => !is_settled || verdict.action == Action::DryRun,
+            _ => false,
+        };
+        if may_be_meant && !asked.matches(&record) {
+            found.push_back(record);
+            found.drain(..found.len().saturating_sub(MOST_SHOWN));
+        }
+        Ok(())
+    })?;
+    Ok(found.into())
 }

@@ -4,19 +4,27 @@ use std::{collections::HashMap, time::Duration};
 
 use serde::Serialize;
 
-use super::{Action, Event};
-use crate::record::Time;
+use super::Event;
+use crate::record::{Action, Time};
 
 /// Only the latest changes are looked at, so that an old pattern does not speak for today.
 const RECENT: usize = 12;
 /// How often the object must change hands.
 const FIGHT_TURNS: usize = 6;
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Repeated {
+    Creates,
+    Deletes,
+    Updates,
+}
+
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Period {
-    /// `creates`, `deletes` or `updates`.
-    pub of: &'static str,
+    pub of: Repeated,
     pub count: usize,
     pub seconds: u64,
     pub last: Time,
@@ -33,14 +41,15 @@ pub struct Fight {
 
 pub fn period(events: &[Event]) -> Option<Period> {
     let kinds = [
-        ("creates", &[Action::Created][..]),
-        ("deletes", &[Action::Deleted]),
-        ("updates", &[Action::Updated, Action::Written]),
+        (Repeated::Creates, &[Action::Created][..]),
+        (Repeated::Deletes, &[Action::Deleted]),
+        (Repeated::Updates, &[Action::Updated, Action::Written]),
     ];
     kinds.into_iter().find_map(|(of, actions)| {
         let mut latest = events.iter().rev().filter(|event| actions.contains(&event.action)).peekable();
         let user = latest.peek()?.user();
-        let times: Vec<Time> = latest.filter(|event| event.user() == user).take(RECENT).map(Event::time).collect();
+        let times: Vec<Time> =
+            latest.filter(|event| event.user() == user).take(RECENT).map(|event| event.time).collect();
         let mut steps = times.windows(2).map(|pair| pair[0].since(pair[1]));
         let step = steps.next().filter(|step| step.as_secs() >= 5)?;
         let slack = (step / 20).min(Duration::from_secs(300));
@@ -70,7 +79,8 @@ pub fn fight(events: &[Event]) -> Option<Fight> {
         .max_by_key(|(users, turns)| (turns.len(), *users))?;
     let during = &changes[*turns.first()?..=turns.last()? + 1];
     let count = during.iter().filter(|event| event.user().is_some_and(|user| users.contains(&user))).count();
-    let (from, to) = (during.first()?.time(), during.last()?.time());
+    let from = during.first()?.time;
+    let to = during.last()?.time;
     // People who take turns over weeks are not fighting.
     (to.since(from).as_secs() / turns.len() as u64 <= 3600).then(|| Fight {
         users: users.map(String::from),
@@ -78,4 +88,56 @@ pub fn fight(events: &[Event]) -> Option<Fight> {
         from,
         to,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::record::{Effect, ObjectKey, Op, Record, Request, User};
+
+    fn change(time: &str, user: &str, op: Op) -> Event {
+        let record = Record::Request(Request {
+            time: format!("2026-04-{time}Z").parse::<jiff::Timestamp>().unwrap().into(),
+            user: Some(Arc::new(User { name: user.into(), ..User::default() })),
+            effects: Some(vec![Effect::new(op, ObjectKey::default())]),
+            ..Request::default()
+        });
+        Event::new(Arc::new(record), Arc::default())
+    }
+
+    fn steps(events: &[Event]) -> Option<(Repeated, usize, u64)> {
+        period(events).map(|period| (period.of, period.count, period.seconds))
+    }
+
+    #[test]
+    fn two_nights_make_a_schedule() {
+        let nights = |second: &str| {
+            steps(&[
+                change("03T19:12:02", "admin", Op::Deleted),
+                change("04T04:18:33", "agent", Op::Created),
+                change("04T19:12:00", "other", Op::Deleted),
+                change(second, "agent", Op::Created),
+            ])
+        };
+        assert_eq!([nights("05T04:18:35"), nights("05T07:00:00")], [Some((Repeated::Creates, 2, 86_402)), None]);
+    }
+
+    #[test]
+    fn a_period_takes_three_even_steps() {
+        let update = |minute: &u32| change(&format!("03T10:{minute:02}:00"), "sync", Op::Updated);
+        let updates = |minutes: &[u32]| steps(&minutes.iter().map(update).collect::<Vec<_>>());
+        assert_eq!([updates(&[1, 10, 15, 20, 25]), updates(&[1, 10, 15])], [Some((Repeated::Updates, 4, 300)), None]);
+    }
+
+    #[test]
+    fn a_fight_is_quick_and_a_rota_is_not() {
+        let turns = |time: &dyn Fn(usize) -> String| {
+            let events: Vec<_> = (0..10).map(|n| change(&time(n), ["a", "b"][n % 2], Op::Updated)).collect();
+            fight(&events).map(|fight| (fight.users.join("+"), fight.changes, fight.to.since(fight.from).as_secs()))
+        };
+        assert_eq!(turns(&|n| format!("03T10:00:{:02}", n * 2)), Some(("a+b".into(), 10, 18)));
+        assert_eq!(turns(&|n| format!("{}T10:00:00", 10 + n)), None);
+    }
 }

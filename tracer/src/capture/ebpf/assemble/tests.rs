@@ -13,7 +13,7 @@ struct Script {
 
 impl Script {
     fn new() -> Self {
-        let assembler = Assembler::new(Origin::default(), "/registry".into(), Redaction::On);
+        let assembler = Assembler::new(Origin::default(), "/registry".into());
         Self { assembler, header: Header { depth: 2, goroutine: 7, revision: 42, ..Header::default() } }
     }
 
@@ -21,7 +21,7 @@ impl Script {
         let fields: Vec<_> = fields.iter().map(|(tag, text)| (*tag as u16, text.as_bytes())).collect();
         let request = if kind == Kind::TxnEnd { RequestId::default() } else { self.header.request };
         let bytes = encode(Header { kind: kind as u16, code, request, ..self.header }, &fields);
-        self.assembler.add(&Event::decode(&bytes, None).unwrap());
+        self.assembler.add(&ProbeEvent::decode(&bytes, None).unwrap());
         self
     }
 
@@ -126,4 +126,13 @@ fn identities_that_differ_only_in_where_a_field_ends_are_not_shared() {
     }
     let users = script.assembler.records.iter().map(|record| record.request().unwrap().user.clone().unwrap());
     assert_eq!(users.map(|user| user.groups.join("+")).collect::<Vec<_>>(), ["a+b", "ab", "", "a+b"]);
+}
+
+#[test]
+fn only_a_commit_whose_start_was_not_seen_is_unpaired() {
+    let mut script = Script::new();
+    script.next_request().caller("a").txn("s").commit();
+    script.send(Kind::TxnStart, TxnOp::Update as u16, &[(Tag::Key, "compact_rev_key")]).commit();
+    assert_eq!(script.assembler.unpaired_commit, None);
+    assert!(script.commit().assembler.unpaired_commit.is_some());
 }

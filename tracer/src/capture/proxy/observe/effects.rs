@@ -6,8 +6,8 @@ use super::{
     decode::{Document, Meta, Shape},
 };
 use crate::{
-    k8s::{self, resources::is_review, uri},
-    record::{Effect, ObjectRef, Op, Request},
+    k8s::uri,
+    record::{Effect, ObjectRef, Op, Request, Verb},
 };
 
 /// A collection delete answers with its objects as they were before. These may outlive it,
@@ -43,26 +43,24 @@ pub enum DryRun {
 
 /// What the request's body should be, if it is worth reading.
 pub fn request_shape(request: &Request) -> Option<Shape> {
-    match (request.verb.as_str(), request.object.as_ref()?.subresource.as_str()) {
-        ("create", "") => Some(Shape::Object),
-        ("create", "eviction") => Some(Shape::Eviction),
-        ("delete" | "deletecollection", subresource) if !k8s::is_channel(subresource) => Some(Shape::DeleteOptions),
+    let object = request.object.as_ref()?;
+    match (&request.verb, object.subresource.as_str()) {
+        (Verb::Create, "") => Some(Shape::Object),
+        (Verb::Create, "eviction") => Some(Shape::Eviction),
+        (Verb::Delete | Verb::DeleteCollection, _) if !object.is_channel() => Some(Shape::DeleteOptions),
         _ => None,
     }
 }
 
 /// What the answer's body should be, if it is worth reading.
 pub fn answer_shape(request: &Request) -> Option<Shape> {
-    let is_whole = request
-        .object
-        .as_ref()
-        .is_some_and(|object| object.subresource.is_empty() && !is_review(&object.group, &object.resource));
-    match (request.verb.as_str(), request.status?) {
+    let is_whole = request.object.as_ref().is_some_and(|object| object.subresource.is_empty() && !object.is_review());
+    match (&request.verb, request.status?) {
         // The message tells whether it was the authorizer that refused, and whether it refused the impersonation.
-        (verb, 403) if request.impersonated.is_some() || k8s::is_write(verb) => Some(Shape::Object),
+        (verb, 403) if request.impersonated.is_some() || verb.is_write() => Some(Shape::Object),
         (_, _) if !is_whole => None,
-        ("create" | "update" | "patch", 201) | ("delete", 200 | 202) => Some(Shape::Object),
-        ("deletecollection", 200) => Some(Shape::List),
+        (Verb::Create | Verb::Update | Verb::Patch, 201) | (Verb::Delete, 200 | 202) => Some(Shape::Object),
+        (Verb::DeleteCollection, 200) => Some(Shape::List),
         _ => None,
     }
 }
@@ -72,7 +70,7 @@ pub fn answer_shape(request: &Request) -> Option<Shape> {
 pub fn dry_run(request: &Request, evidence: &Evidence) -> DryRun {
     let Some(object) = &request.object else { return DryRun::No };
     // A channel such as `exec` opens whatever its query says.
-    if !k8s::is_write(&request.verb) || k8s::is_channel(&object.subresource) {
+    if !request.verb.is_write() || object.is_channel() {
         return DryRun::No;
     }
     let in_query = if !uri::parameters(evidence.query, "dryRun").any(|value| value == "All") {
@@ -97,7 +95,9 @@ pub fn dry_run(request: &Request, evidence: &Evidence) -> DryRun {
 /// Fills in the object's name and the effects.
 pub fn deduce(request: &mut Request, evidence: &Evidence, dry_run: DryRun) {
     let answered = evidence.answer.as_ref().and_then(|answer| answer.objects.first());
-    if let Some(object) = request.object.as_mut().filter(|object| request.verb == "create" && object.name.is_empty()) {
+    if let Some(object) =
+        request.object.as_mut().filter(|object| request.verb == Verb::Create && object.name.is_empty())
+    {
         let asked = if let RequestContent::Decoded(body) = &evidence.content { body.objects.first() } else { None };
         object.name = asked.and_then(|meta| meta.name.clone()).unwrap_or_default();
         if object.name.is_empty() {
@@ -114,26 +114,26 @@ pub fn deduce(request: &mut Request, evidence: &Evidence, dry_run: DryRun) {
 }
 
 /// Says whether the authorizer refused the request, which it does before any handler runs.
-fn is_denied_by_authorizer(verb: &str, status: u16, evidence: &Evidence) -> bool {
+fn is_denied_by_authorizer(verb: &Verb, status: u16, evidence: &Evidence) -> bool {
     let denies = |action: &str| {
         evidence.answer.as_ref().is_some_and(|answer| answer.message.contains(&format!("\" cannot {action} resource")))
     };
-    status == 403 && (denies(verb) || denies("impersonate"))
+    status == 403 && (denies(verb.as_str()) || denies("impersonate"))
 }
 
 /// Says whether the API server gives this status only before it has stored anything. A status that is not
 /// listed proves nothing, such as the 406 of an answer that could not be formatted after the write
 /// (`transformResponseObject` in k8s.io/apiserver/pkg/endpoints/handlers/response.go).
-fn error_precedes_write(verb: &str, object: &ObjectRef, status: u16, query: &str) -> bool {
+fn error_precedes_write(verb: &Verb, object: &ObjectRef, status: u16, query: &str) -> bool {
     let is_pod = object.group.is_empty() && object.resource == "pods";
     match (verb, object.subresource.as_str(), status) {
         // A collection delete stops at the first object that fails, and the earlier ones are gone.
-        ("deletecollection", _, _) => false,
+        (Verb::DeleteCollection, _, _) => false,
         // An eviction writes the disruption budget and a condition of the pod before its delete can fail.
-        ("create", "eviction", _) => status == 403,
+        (Verb::Create, "eviction", _) => status == 403,
         // A pod with no grace period is first marked and then removed, and admission and the preconditions
         // are checked for each step (`Store.Delete`). Only a 404 is ignored after the first.
-        ("delete", "", _) if is_pod => status == 404,
+        (Verb::Delete, "", _) if is_pod => status == 404,
         // A Scale is made from the stored object, and a failure to make it is a 400.
         (_, "scale", 400) => false,
         // The options of a Table are checked only when the answer is formatted.
@@ -149,15 +149,15 @@ fn stored(request: &Request, evidence: &Evidence, dry_run: DryRun, possible: &mu
         return nothing;
     }
     let status = request.status?;
-    let verb = request.verb.as_str();
+    let verb = &request.verb;
     let Some(object) = &request.object else { return nothing };
-    if object.subresource == "proxy" || verb == "proxy" || (k8s::is_channel(&object.subresource) && status < 400) {
+    if object.subresource == "proxy" || *verb == Verb::Proxy || (object.is_channel() && status < 400) {
         return None;
     }
-    if status == 401 || is_denied_by_authorizer(verb, status, evidence) || is_review(&object.group, &object.resource) {
+    if status == 401 || is_denied_by_authorizer(verb, status, evidence) || object.is_review() {
         return nothing;
     }
-    if !k8s::is_write(verb) {
+    if !verb.is_write() {
         return nothing.filter(|_| evidence.backend == Backend::ApiServer || status == 403);
     }
     if evidence.backend == Backend::MaybeAggregated || !(200..500).contains(&status) {
@@ -177,10 +177,10 @@ fn stored(request: &Request, evidence: &Evidence, dry_run: DryRun, possible: &mu
     }
     let answer = evidence.answer.as_ref();
     match (verb, status) {
-        ("delete", _) => answer
+        (Verb::Delete, _) => answer
             .filter(|answer| answer.is_status || answer.objects.first().is_some_and(is_removed))
             .map(|_| vec![effect(Op::Deleted, object, None)]),
-        ("deletecollection", _) => {
+        (Verb::DeleteCollection, _) => {
             let adds_finalizer = match &evidence.content {
                 RequestContent::Decoded(options) => options.adds_finalizer,
                 _ => {
@@ -211,7 +211,7 @@ fn is_removed(meta: &Meta) -> bool {
 }
 
 fn effect(op: Op, asked: &ObjectRef, meta: Option<&Meta>) -> Effect {
-    let mut effect = Effect { op, object: asked.key(), resource_version: String::new() };
+    let mut effect = Effect::new(op, asked.key());
     if let Some(meta) = meta {
         effect.object.name = meta.name.clone().unwrap_or(effect.object.name);
         effect.object.namespace = meta.namespace.clone().unwrap_or(effect.object.namespace);

@@ -16,15 +16,12 @@ use super::{
         upstream::{RequestBody, RequestBodyHandle},
     },
     decode::{Document, Encoding},
-    effects::{self, Evidence, RequestContent},
+    effects::{self, DryRun, Evidence, RequestContent},
 };
 use crate::{
-    k8s::{self, request_info::RequestInfo},
+    k8s::request_info::RequestInfo,
     record::{Record, Request, Time, User},
 };
-
-const MAX_TEXT: usize = 1024;
-const MAX_URI_PART: usize = 4096;
 
 /// Records its request exactly once, when it is dropped: after the answer, or on cancellation.
 pub struct Exchange {
@@ -79,17 +76,10 @@ enum ImpersonationCheck {
     ServerMayAddGroups,
 }
 
-/// Cuts `text` at `limit` bytes, and says whether that changed it.
-fn cut(text: &mut String, limit: usize) -> bool {
-    let is_long = text.len() > limit;
-    text.truncate(text.floor_char_boundary(limit));
-    is_long
-}
-
 fn header_text(record: &mut Request, headers: &HeaderMap, name: &'static str, field: &str) -> String {
     let bytes = headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
-    let mut text = String::from_utf8_lossy(bytes).into_owned();
-    if cut(&mut text, MAX_TEXT) || text.as_bytes() != bytes {
+    let text = String::from_utf8_lossy(bytes).into_owned();
+    if text.as_bytes() != bytes {
         record.mark_truncated(field);
     }
     text
@@ -142,7 +132,7 @@ impl Exchange {
     /// Asks the cluster who handles the group of a write, unless the group is built in.
     pub async fn learn_backend(&mut self, client: &kube::Client) {
         if self.backend == Backend::MaybeAggregated
-            && k8s::is_write(&self.record.verb)
+            && self.record.verb.is_write()
             && let Some(object) = &self.record.object
         {
             self.backend = Box::pin(self.proxy.aggregation.backend(client, &object.group, &object.version)).await;
@@ -265,25 +255,12 @@ impl Drop for Exchange {
         let dry_run = effects::dry_run(&record, &evidence);
         effects::deduce(&mut record, &evidence, dry_run);
 
-        let recorder = &self.proxy.recorder;
-        (record.path, record.query) = recorder.redaction.apply(path, query);
-        let mut cuts =
-            vec![("path", cut(&mut record.path, MAX_URI_PART)), ("query", cut(&mut record.query, MAX_URI_PART))];
-        if let Some(object) = &mut record.object {
-            cuts.push(("object.name", cut(&mut object.name, MAX_TEXT) | cut(&mut object.generate_name, MAX_TEXT)));
-            let parts = [
-                &mut object.group,
-                &mut object.version,
-                &mut object.resource,
-                &mut object.subresource,
-                &mut object.namespace,
-            ];
-            cuts.push(("object", parts.map(|part| cut(part, MAX_TEXT)).contains(&true)));
-        }
-        cuts.iter().filter(|(_, was_cut)| *was_cut).for_each(|(field, _)| record.mark_truncated(field));
+        record.dry_run = dry_run == DryRun::Yes;
+        record.path = path.into();
+        record.query = query.into();
         record.id = Uuid::now_v7();
         let arrived = record.time;
-        recorder.pipeline.submit(Record::Request(record));
+        self.proxy.recorder.pipeline.submit(Record::Request(record));
         let mut unrecorded = self.proxy.unrecorded.lock();
         if let Some(index) = unrecorded.iter().position(|time| *time == arrived) {
             unrecorded.swap_remove(index);

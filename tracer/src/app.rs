@@ -1,0 +1,102 @@
+//! Assembles a running capture from a plain configuration: the pipeline, the store, the exports and the servers.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    archive,
+    capture::Recorder,
+    export::{
+        otlp::{self, Backlog, Exporter},
+        stdout::{Printing, Stdout},
+    },
+    health::{self, Readiness},
+    metrics::Metrics,
+    pipeline::{self, Destination, Pipeline, Sink},
+    shutdown::Shutdown,
+    store::{Feed, Limits, Store},
+};
+
+/// How long the end of a run waits for the exports to catch up with the store.
+const LAST_EXPORT: Duration = Duration::from_secs(2);
+
+pub struct Config {
+    pub recording: pipeline::Settings,
+    /// `None` to print nothing.
+    pub stdout: Option<Printing>,
+    /// `None` to keep no store.
+    pub store: Option<StoreConfig>,
+    pub exports: Vec<otlp::config::Config>,
+    pub metrics_listen: Option<SocketAddr>,
+}
+
+pub struct StoreConfig {
+    pub folder: PathBuf,
+    pub limits: Limits,
+    pub query_listen: Option<SocketAddr>,
+}
+
+/// All that a capture hands its records to, up and running.
+pub struct App {
+    recorder: Recorder,
+    backlogs: Vec<Backlog>,
+    shutdown: Shutdown,
+}
+
+pub fn build(config: Config, shutdown: &Shutdown) -> Result<App> {
+    let metrics = Metrics::default();
+    let node: &Arc<str> = &config.recording.node;
+    let exporters = || {
+        let exporter = |export| Exporter::new(export, node, &metrics).context("cannot export");
+        config.exports.iter().map(exporter).collect::<Result<Vec<_>>>()
+    };
+    let queued_exporters = exporters()?;
+    let readiness = Readiness::default();
+    let capture_readiness = readiness.register("capture", "no API server is traced");
+    if let Some(address) = config.metrics_listen {
+        health::serve(address, metrics.clone(), readiness, shutdown)?;
+    }
+
+    let mut destinations = vec![];
+    let mut backlogs = vec![];
+    let mut last_run = None;
+    destinations.extend(config.stdout.map(|printing| Destination::new(Stdout::new(printing, shutdown.clone()))));
+    if let Some(StoreConfig { folder, limits, query_listen }) = &config.store {
+        let store = Store::open(folder, *limits, &metrics)?;
+        last_run = store.last_recorded();
+        query_listen.map(|address| archive::api::serve(address, folder, shutdown)).transpose()?;
+        for exporter in exporters()? {
+            let feed = Feed::new(folder, exporter.signal, node);
+            backlogs.push(Backlog::start(exporter, feed, shutdown)?);
+        }
+        // Exports read from the store, and get straight from the pipeline only what the store misses.
+        let fallbacks = queued_exporters.into_iter().map(|exporter| Box::new(exporter) as Box<dyn Sink>).collect();
+        destinations.push(Destination { sink: Box::new(store), fallbacks });
+    } else {
+        destinations.extend(queued_exporters.into_iter().map(Destination::new));
+    }
+
+    let pipeline = Pipeline::start(config.recording, destinations, last_run, &metrics, shutdown)?;
+    Ok(App {
+        recorder: Recorder { pipeline, metrics, readiness: capture_readiness },
+        backlogs,
+        shutdown: shutdown.clone(),
+    })
+}
+
+impl App {
+    /// Runs a capture until it returns, and then lets the sinks finish.
+    pub fn run(self, capture: impl FnOnce(Recorder, &Shutdown) -> Result<()>) -> Result<()> {
+        let outcome = capture(self.recorder.clone(), &self.shutdown);
+        self.recorder.pipeline.close();
+        let deadline = Instant::now() + LAST_EXPORT;
+        self.backlogs.into_iter().for_each(|backlog| backlog.finish(deadline));
+        outcome.and_then(|()| self.shutdown.check())
+    }
+}

@@ -1,0 +1,133 @@
+//! Which of the archives' clusters a question is about. Two are never mixed unless the user names both.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::{Result, bail};
+
+use super::{Archives, Member, Pattern};
+use crate::record::Stretch;
+
+/// How to choose among several clusters.
+#[derive(Clone, Copy)]
+pub(super) enum Choice<'a> {
+    /// Those that the user named.
+    Named(&'a [Pattern]),
+    /// Nothing says which, so there must be only one.
+    Only,
+    /// In each archive the cluster of one of these authorities, or else the one that it recorded last.
+    Current(&'a [Arc<str>]),
+}
+
+/// Knows which names stand for the same cluster.
+struct Aliases {
+    /// Each authority with a name that a user gave its cluster.
+    given: BTreeSet<(Arc<str>, Arc<str>)>,
+}
+
+impl Aliases {
+    fn of<'a>(members: impl Iterator<Item = &'a Member>) -> Self {
+        let stretches = members.flat_map(|member| &member.extent.stretches);
+        let pairs = stretches.filter_map(|stretch| stretch.authority.clone().zip(stretch.origin.cluster.clone()));
+        Self { given: pairs.filter(|(authority, name)| authority != name).collect() }
+    }
+
+    /// The cluster of a stretch in `member`, or `None` if that archive names none.
+    ///
+    /// A name made from an authority gives way to the one name that a user has given that cluster.
+    /// A stretch with no name, such as one of the first release, goes with the archive's first cluster.
+    fn cluster(&self, member: &Member, stretch: &Stretch) -> Option<Arc<str>> {
+        let mut candidates = [stretch].into_iter().chain(&member.extent.stretches);
+        let recorded = candidates.find_map(|stretch| stretch.origin.cluster.as_ref())?;
+        let given: Vec<_> = self.given.iter().filter(|(authority, _)| authority == recorded).collect();
+        Some(if let [(_, name)] = given[..] { name.clone() } else { recorded.clone() })
+    }
+}
+
+fn has_authority(stretch: &Stretch, authorities: &[Arc<str>]) -> bool {
+    stretch.authority.as_ref().is_some_and(|own| authorities.contains(own))
+}
+
+impl Member {
+    /// Whether it holds the cluster of one of `authorities`. `None` if either side names no authority.
+    pub(super) fn holds(&self, authorities: &[Arc<str>]) -> Option<bool> {
+        let stretches = &self.extent.stretches;
+        let is_known = !authorities.is_empty() && stretches.iter().any(|stretch| stretch.authority.is_some());
+        is_known.then(|| stretches.iter().any(|stretch| has_authority(stretch, authorities)))
+    }
+
+    /// The clusters that `choice` takes from this archive.
+    fn chosen(&self, aliases: &Aliases, choice: Choice) -> BTreeSet<Arc<str>> {
+        let stretches = &self.extent.stretches;
+        let is_chosen = |stretch: &&Stretch| match choice {
+            Choice::Only => true,
+            Choice::Named(patterns) => {
+                let names = [aliases.cluster(self, stretch), stretch.origin.cluster.clone()];
+                names.iter().flatten().any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
+            }
+            Choice::Current(authorities) if self.holds(authorities) == Some(true) => {
+                has_authority(stretch, authorities)
+            }
+            Choice::Current(_) => stretches.iter().all(|other| other.to <= stretch.to),
+        };
+        stretches.iter().filter(is_chosen).filter_map(|stretch| aliases.cluster(self, stretch)).collect()
+    }
+
+    /// Takes the other clusters out of its extent and of all that it will be asked, and gives their names.
+    fn restrict(&mut self, aliases: &Aliases, chosen: &BTreeSet<Arc<str>>) -> BTreeSet<Arc<str>> {
+        let clusters: Vec<_> = self.extent.stretches.iter().map(|stretch| aliases.cluster(self, stretch)).collect();
+        let others: BTreeSet<_> = clusters.iter().flatten().filter(|name| !chosen.contains(*name)).cloned().collect();
+        if !others.is_empty() {
+            let mut clusters = clusters.iter();
+            self.extent
+                .stretches
+                .retain(|_| clusters.next().and_then(Option::as_ref).is_some_and(|name| chosen.contains(name)));
+            let recorded =
+                self.extent.stretches.iter().map(|stretch| stretch.origin.cluster.as_deref().unwrap_or_default());
+            self.clusters = recorded.collect::<BTreeSet<_>>().into_iter().map(String::from).collect();
+            self.extent
+                .gaps
+                .retain(|gap| gap.cluster.as_deref().is_none_or(|name| self.clusters.iter().any(|own| own == name)));
+        }
+        others
+    }
+
+    /// For an archive that joins a question late.
+    pub(super) fn restrict_to_current(&mut self) {
+        let aliases = Aliases::of([&*self].into_iter());
+        self.restrict(&aliases, &self.chosen(&aliases, Choice::Current(&[])));
+    }
+}
+
+impl Archives {
+    pub(super) fn choose_clusters(&mut self, choice: Choice) -> Result<()> {
+        let aliases = Aliases::of(self.members.iter());
+        let all: BTreeSet<_> = self.members.iter().flat_map(|member| member.chosen(&aliases, Choice::Only)).collect();
+        let list = all.iter().map(|name| &**name).collect::<Vec<_>>().join(", ");
+        if let Choice::Named(patterns) = choice {
+            let finds_none = |pattern: &&Pattern| {
+                self.members
+                    .iter()
+                    .all(|member| member.chosen(&aliases, Choice::Named(std::slice::from_ref(pattern))).is_empty())
+            };
+            match patterns.iter().find(finds_none) {
+                Some(_) if all.is_empty() => bail!("these records name no cluster; leave out --cluster-name"),
+                Some(pattern) => bail!("no cluster matches --cluster-name {pattern}; the records are of {list}"),
+                None => {}
+            }
+        } else if matches!(choice, Choice::Only) && all.len() > 1 {
+            bail!("the records are of several clusters: {list}; choose with --cluster-name, where '*' takes them all");
+        }
+        for mut member in std::mem::take(&mut self.members) {
+            let chosen = member.chosen(&aliases, choice);
+            let was_empty = member.extent.stretches.is_empty();
+            self.other_clusters.extend(member.restrict(&aliases, &chosen));
+            self.clusters.extend(chosen);
+            // An archive that names no cluster stays, since it may be this one's.
+            if was_empty || !member.extent.stretches.is_empty() {
+                self.members.push(member);
+            }
+        }
+        self.other_clusters.retain(|name| !self.clusters.contains(name));
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! What one archive holds, apart from its records.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    record::{Gap, Stretch, Time},
+    store::Dropped,
+};
+
+/// Past this many, neighbouring gaps of one archive are joined.
+const MOST_GAPS: usize = 1000;
+/// How long a question waits for a capture to vouch for the moment at which it was put.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How long it waits for a capture that runs and has no stretch going on, as just after its start.
+const START_PATIENCE: Duration = Duration::from_millis(500);
+/// How often it looks meanwhile.
+pub const LOOK_AGAIN: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Extent {
+    /// The time on the archive's own clock.
+    pub now: Time,
+    /// Nothing from before this time is sure to be there.
+    pub kept_since: Time,
+    /// The coverage records of every origin, oldest first.
+    pub stretches: Vec<Stretch>,
+    pub gaps: Vec<Gap>,
+    /// What has been removed for size although it is newer than `kept_since`.
+    pub dropped: Vec<Dropped>,
+    /// The retention that was wanted, in seconds, if size has cut it short.
+    pub retention_cut_short: Option<u64>,
+    /// How many gaps and coverage records did not decode.
+    pub unreadable: u64,
+    /// The number of the newest record. All pages of one answer stop there.
+    pub last_seq: i64,
+    /// Whether a capture is writing to it.
+    pub is_written: bool,
+    /// Its agent does not say how far it has vouched, so the stretches that go on end at a safe guess.
+    #[serde(skip)]
+    pub is_first_release: bool,
+}
+
+impl Extent {
+    /// The node that wrote to it last.
+    pub fn node(&self) -> Option<&Arc<str>> {
+        Some(&self.stretches.last()?.origin.node)
+    }
+
+    pub fn ongoing(&self) -> impl Iterator<Item = &Stretch> {
+        self.stretches.iter().filter(|stretch| stretch.end.is_none())
+    }
+
+    /// Whether a question that needs coverage up to `goal`, and has `waited` for it, should look again.
+    pub fn is_worth_waiting_for(&self, goal: Time, waited: Duration) -> bool {
+        let may_be_starting =
+            self.is_written && self.stretches.iter().all(|stretch| stretch.end.is_some() && stretch.to < goal);
+        let is_behind = !self.is_first_release && self.ongoing().any(|stretch| stretch.to < goal);
+        (is_behind && waited < PATIENCE) || (may_be_starting && waited < START_PATIENCE)
+    }
+}
+
+/// Bounds their number. A joined gap covers more time, never less.
+pub fn merge_gaps(mut gaps: Vec<Gap>) -> Vec<Gap> {
+    gaps.sort_by_key(|gap| gap.from);
+    let mut slack = 0;
+    while gaps.len() > MOST_GAPS {
+        gaps.dedup_by(|later, earlier| {
+            let joins = later.from <= earlier.to.plus_micros(slack);
+            if joins {
+                earlier.absorb(later);
+            }
+            joins
+        });
+        slack = slack.saturating_mul(4).saturating_add(1_000_000);
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::GapCause;
+
+    #[test]
+    fn joined_gaps_cover_every_one() {
+        let gap = |n: i64| Gap::new(&"n".into(), Time(n * n * 1000), Time(n * n * 1000 + 5), GapCause::Other, "r");
+        let gaps: Vec<_> = (0..5000).map(|n| gap(n).losing(2)).collect();
+        let merged = merge_gaps(gaps.clone());
+        assert!(merged.len() <= MOST_GAPS && merged.iter().filter_map(|gap| gap.lost).sum::<u64>() == 10_000);
+        assert!(gaps.iter().all(|gap| merged.iter().any(|joined| joined.from <= gap.from && gap.to <= joined.to)));
+    }
+}

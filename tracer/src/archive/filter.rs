@@ -1,0 +1,212 @@
+//! Which records are asked for. The values of one field are ORed, and the fields are ANDed.
+
+use std::{net::IpAddr, sync::LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::pattern::{Pattern, Wildcard};
+use crate::{
+    k8s::{self, resources::Resource},
+    record::{Action, Effect, ObjectKey, ObjectRef, Record, Request, Time, Verb, is_same_text},
+};
+
+/// An empty list lets everything through. What the first release did not know is left out of the JSON when it is empty.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Filter {
+    /// A record matches if it overlaps the period.
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+    /// Either the authenticated or the impersonated user may match.
+    pub users: Vec<Pattern>,
+    pub verbs: Vec<Verb>,
+    pub types: Vec<Type>,
+    pub namespaces: Vec<Pattern>,
+    pub names: Vec<Name>,
+    /// Ranges of statuses, with both ends included.
+    pub statuses: Vec<(u16, u16)>,
+    /// Parts of a user agent, in lower case.
+    pub user_agents: Vec<String>,
+    pub source_ips: Vec<IpAddr>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Action>,
+    /// The empty name stands for records that have no cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Type {
+    pub group: String,
+    pub resource: String,
+    /// `None` for any.
+    pub subresource: Option<String>,
+    /// The version that the request used. `None` for any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Name {
+    Is(String),
+    Matches(Wildcard),
+    /// Any `STEM.vN`, as Helm names a release's revisions.
+    RevisionOf(String),
+    /// A write that named no object.
+    Missing,
+}
+
+impl Type {
+    pub fn new(group: &str, resource: &str) -> Self {
+        Self { group: group.into(), resource: resource.into(), subresource: None, version: None }
+    }
+
+    pub fn is(&self, group: &str, resource: &str) -> bool {
+        self.resource == resource
+            && ObjectKey::stored_group(&self.group, resource) == ObjectKey::stored_group(group, resource)
+    }
+
+    /// Whether it says more than which objects, and so can match only through a request.
+    pub fn is_narrow(&self) -> bool {
+        self.subresource.is_some() || self.version.is_some()
+    }
+
+    fn matches_request(&self, asked: &ObjectRef) -> bool {
+        self.is(&asked.group, &asked.resource)
+            && self.subresource.as_ref().is_none_or(|wanted| *wanted == asked.subresource)
+            && self.version.as_ref().is_none_or(|wanted| *wanted == asked.version)
+    }
+}
+
+impl From<&Resource> for Type {
+    fn from(resource: &Resource) -> Self {
+        Self::new(&resource.group, &resource.plural)
+    }
+}
+
+impl From<Pattern> for Name {
+    fn from(pattern: Pattern) -> Self {
+        match pattern {
+            Pattern::Is(name) => Self::Is(name),
+            Pattern::Wild { matches } => Self::Matches(matches),
+        }
+    }
+}
+
+impl Name {
+    pub fn matches(&self, recorded: &str) -> bool {
+        match self {
+            Self::Is(name) => is_same_text(name, recorded),
+            Self::Matches(wildcard) => !recorded.is_empty() && wildcard.matches(recorded),
+            Self::RevisionOf(wanted) => k8s::split_revision(recorded).is_some_and(|(stem, _)| stem == wanted),
+            Self::Missing => recorded.is_empty(),
+        }
+    }
+}
+
+/// Whether a list lets a value through.
+pub fn allows<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(test)
+}
+
+impl Filter {
+    /// Everything that named or affected one object.
+    pub fn object(key: &ObjectKey) -> Self {
+        Self {
+            types: vec![Type::new(&key.group, &key.resource)],
+            namespaces: vec![Pattern::Is(key.namespace.clone())],
+            names: vec![Name::Is(key.name.clone())],
+            ..Self::default()
+        }
+    }
+
+    pub fn between(self, since: Option<Time>, until: Option<Time>) -> Self {
+        Self { since, until, ..self }
+    }
+
+    pub fn doing(self, actions: &[Action]) -> Self {
+        Self { actions: actions.into(), ..self }
+    }
+
+    /// The same objects and period, whoever called and whatever they did.
+    pub fn without_callers(&self) -> Self {
+        let types = self.types.iter().map(|ty| Type::new(&ty.group, &ty.resource)).collect();
+        let objects = Self { types, namespaces: self.namespaces.clone(), names: self.names.clone(), ..Self::default() };
+        objects.between(self.since, self.until)
+    }
+
+    /// How many values it has, in all its lists.
+    pub fn values(&self) -> usize {
+        #[rustfmt::skip]
+        let Self {
+            since: _, until: _, users, verbs, types, namespaces, names, statuses, user_agents, source_ips, actions, clusters,
+        } = self;
+        let of_callers = users.len() + user_agents.len() + source_ips.len() + verbs.len() + statuses.len();
+        of_callers + types.len() + namespaces.len() + names.len() + actions.len() + clusters.len()
+    }
+
+    pub fn has_cluster(&self, cluster: Option<&str>) -> bool {
+        allows(&self.clusters, |name| name == cluster.unwrap_or_default())
+    }
+
+    pub fn allows_status(&self, status: u16) -> bool {
+        allows(&self.statuses, |(low, high)| (*low..=*high).contains(&status))
+    }
+
+    /// Gaps and coverage records never match: they belong to an answer's coverage.
+    pub fn matches(&self, record: &Record) -> bool {
+        static NO_REQUEST: LazyLock<Request> = LazyLock::new(Request::default);
+        let request = record.request().unwrap_or(&NO_REQUEST);
+        record.is_activity()
+            && self.until.is_none_or(|until| record.time() <= until)
+            && self.since.is_none_or(|since| since <= record.time() || since <= record.end())
+            && self.has_cluster(record.cluster().map(|name| &**name))
+            && allows(&self.verbs, |verb| *verb == request.verb)
+            && allows(&self.users, |name| request.users().any(|user| name.matches(&user.name)))
+            && (self.statuses.is_empty() || request.status.is_some_and(|status| self.allows_status(status)))
+            && allows(&self.user_agents, |part| request.client.user_agent.to_lowercase().contains(part))
+            && allows(&self.source_ips, |address| request.client.address == Some(*address))
+            && self.matches_deed(record, request)
+    }
+
+    /// Whether the record did one of the actions to one of the objects.
+    fn matches_deed(&self, record: &Record, request: &Request) -> bool {
+        let has_action = |action: Action| self.actions.contains(&action);
+        let is_any_object = self.types.is_empty() && self.namespaces.is_empty() && self.names.is_empty();
+        let is_aimed = is_any_object
+            || self.names_object(request)
+            || record.possible_effects().iter().any(|effect| self.selects(record, effect));
+        let mut stored = self.selected_effects(record);
+        (is_aimed && (self.actions.is_empty() || has_action(record.verdict().action)))
+            || stored.any(|effect| self.actions.is_empty() || has_action(record.verdict_of(effect).action))
+    }
+
+    /// Whether the request's own object is one of those asked for.
+    pub fn names_object(&self, request: &Request) -> bool {
+        let Some(asked) = &request.object else { return false };
+        (request.verb.is_write() || !self.names.contains(&Name::Missing))
+            && allows(&self.types, |ty| ty.matches_request(asked))
+            // A Namespace is in itself for the server, and in none for the store.
+            && allows(&self.namespaces, |name| name.matches(&asked.namespace) || name.matches(asked.stored_namespace()))
+            && allows(&self.names, |name| name.matches(&asked.name))
+    }
+
+    /// The certain effects that are on the objects asked for.
+    pub fn selected_effects<'a>(&self, record: &'a Record) -> impl DoubleEndedIterator<Item = &'a Effect> {
+        record.effects().iter().filter(move |effect| self.selects(record, effect))
+    }
+
+    /// Whether one of the record's effects is on one of the objects asked for.
+    pub fn selects(&self, record: &Record, effect: &Effect) -> bool {
+        let key = &effect.object;
+        let asked = record.request().and_then(|request| request.object.as_ref());
+        allows(&self.names, |name| name.matches(&key.name))
+            && allows(&self.namespaces, |namespace| namespace.matches(&key.namespace))
+            && allows(&self.types, |ty| {
+                ty.is(&key.group, &key.resource)
+                    && (!ty.is_narrow() || asked.is_some_and(|asked| ty.matches_request(asked)))
+            })
+    }
+}

@@ -1,0 +1,182 @@
+//! Finds the archives that a question goes to. docs/queries.md has the order.
+
+use std::{
+    cell::OnceCell,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::{
+    Archive, Archives, Census, Pattern, ServerCount, cluster::Cluster, clusters::Choice, local::Local, remote::Remote,
+};
+use crate::{
+    k8s::resources::Resource,
+    kubeconfig::{Selected, Selection},
+    record::Time,
+    store,
+};
+
+const INSTALL: &str = "install them with `helm install whodid deploy/helm/whodid`, or run `whodid proxy`";
+
+/// What the user said about where to ask.
+#[derive(Default)]
+pub struct Location {
+    pub data_dirs: Vec<PathBuf>,
+    pub agent_namespace: Option<String>,
+    pub kubeconfig: Selection,
+    pub clusters: Vec<Pattern>,
+}
+
+/// The kubeconfig's context. It is connected only when needed, and once, since that may run a login plugin.
+pub struct Context {
+    selected: Selected,
+    cluster: OnceCell<Cluster>,
+}
+
+impl Context {
+    fn new(selected: Selected) -> Self {
+        Self { selected, cluster: OnceCell::new() }
+    }
+
+    fn cluster(&self) -> Result<&Cluster> {
+        match self.cluster.get() {
+            Some(cluster) => Ok(cluster),
+            None => Cluster::connect(&self.selected).map(|cluster| self.cluster.get_or_init(|| cluster)),
+        }
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.selected.namespace()
+    }
+
+    /// The types that the cluster serves now.
+    pub fn resources(&self) -> Result<Vec<Resource>> {
+        self.cluster()?.resources()
+    }
+}
+
+fn open_local(folders: &[impl AsRef<Path>], until: Option<Time>) -> Result<Archives> {
+    let open = |folder: &Path| Ok(Box::new(Local::open(folder)?) as Box<dyn Archive>);
+    // A store that is named twice would count twice.
+    let real = |folder: &Path| folder.canonicalize().unwrap_or_else(|_| folder.into());
+    let mut folders: Vec<&Path> = folders.iter().map(AsRef::as_ref).collect();
+    let mut seen = std::collections::HashSet::new();
+    folders.retain(|folder| seen.insert(real(folder)));
+    Archives::open(folders.into_iter().map(open).collect::<Result<_>>()?, until)
+}
+
+fn count_servers(cluster: &Cluster, agents: Vec<String>) -> ServerCount {
+    match cluster.api_servers() {
+        Ok(servers) => ServerCount::Counted(Census { servers, agents }),
+        Err(error) => ServerCount::Failed(format!("{error:#}")),
+    }
+}
+
+fn recording_nodes(archives: &Archives) -> Vec<String> {
+    archives.members.iter().filter_map(|member| Some(member.extent.node()?.to_string())).collect()
+}
+
+impl Location {
+    /// `until` is the end of the period that will be asked about.
+    pub fn open(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
+        let is_named = self.kubeconfig.kubeconfig.is_some() || self.kubeconfig.context.is_some();
+        if !self.data_dirs.is_empty() && !is_named {
+            // The store may be another cluster's, and needs no kubeconfig.
+            let archives = self.choose(open_local(&self.data_dirs, until)?, Choice::Only)?;
+            return Ok((archives, self.kubeconfig.load().ok().flatten().map(Context::new)));
+        }
+        let Some(context) = self.kubeconfig.load()?.map(Context::new) else {
+            anyhow::ensure!(
+                store::exists(store::AGENT_FOLDER.as_ref()),
+                "there is no kubeconfig to find agents with, and no store in {}; give --kubeconfig or --data-dir",
+                store::AGENT_FOLDER
+            );
+            let archives = self.choose(open_local(&[store::AGENT_FOLDER], until)?, Choice::Only)?;
+            return Ok((Archives { server_count: ServerCount::NoCluster, ..archives }, None));
+        };
+        let archives = match (self.data_dirs.as_slice(), context.selected.proxy_folder()) {
+            ([], Some(folder)) => self.choose(open_local(&[folder], until)?, Choice::Current(&[]))?,
+            ([], None) => self.of_cluster(&context, until)?,
+            (folders, Some(_)) => self.choose(open_local(folders, until)?, Choice::Only)?,
+            (folders, None) => self.named_stores(open_local(folders, until)?, &context)?,
+        };
+        Ok((archives, Some(context)))
+    }
+
+    /// `--cluster-name` decides if it was given, and `otherwise` if not.
+    fn choose(&self, mut archives: Archives, otherwise: Choice) -> Result<Archives> {
+        archives.choose_clusters(if self.clusters.is_empty() { otherwise } else { Choice::Named(&self.clusters) })?;
+        Ok(archives)
+    }
+
+    /// The user named both the stores and their cluster.
+    fn named_stores(&self, archives: Archives, context: &Context) -> Result<Archives> {
+        let authorities = context.selected.authorities();
+        let has_foreign =
+            |archives: &Archives| archives.members.iter().any(|member| member.holds(&authorities) == Some(false));
+        let choice = if has_foreign(&archives) { Choice::Only } else { Choice::Current(&authorities) };
+        let archives = self.choose(archives, choice)?;
+        let server_count = match has_foreign(&archives) {
+            true => ServerCount::OtherCluster,
+            false => count_servers(context.cluster()?, recording_nodes(&archives)),
+        };
+        Ok(Archives { server_count, ..archives })
+    }
+
+    fn of_cluster(&self, context: &Context, until: Option<Time>) -> Result<Archives> {
+        let named = self.agent_namespace.as_deref().filter(|namespace| !namespace.is_empty());
+        let agents = context.cluster().and_then(|cluster| cluster.agents(named));
+        if let Ok(agents @ [_, ..]) = agents.as_deref() {
+            let cluster = context.cluster()?;
+            let remotes = agents.iter().map(|agent| Box::new(Remote::new(cluster, agent.clone())) as Box<dyn Archive>);
+            let archives = Archives::open(remotes.collect(), until)?;
+            let archives = self.choose(archives, Choice::Current(&context.selected.authorities()))?;
+            let nodes = agents.iter().map(|agent| agent.node.clone()).collect();
+            return Ok(Archives { server_count: count_servers(cluster, nodes), ..archives });
+        }
+
+        let mut folders = context.selected.default_folder().into_iter().chain([store::AGENT_FOLDER.into()]);
+        let Some(folder) = folders.find(|folder| named.is_none() && store::exists(folder)) else {
+            let place = named.map_or("this cluster".into(), |namespace| format!("the namespace {namespace}"));
+            return Err(agents.err().unwrap_or_else(|| anyhow!("there are no agents in {place}; {INSTALL}")));
+        };
+        self.own_store(&folder, context, until, agents.err())
+    }
+
+    /// This machine's store, in place of agents. `unreached` says why they could not be looked for.
+    fn own_store(
+        &self,
+        folder: &Path,
+        context: &Context,
+        until: Option<Time>,
+        unreached: Option<anyhow::Error>,
+    ) -> Result<Archives> {
+        let authorities = context.selected.authorities();
+        let archives = self.choose(open_local(&[folder], until)?, Choice::Current(&authorities))?;
+        let is_the_clusters = archives.members.first().and_then(|member| member.holds(&authorities));
+        let server_count = match unreached {
+            _ if is_the_clusters == Some(false) => None,
+            Some(error) => Some(ServerCount::Failed(format!("only this machine's store was read: {error:#}"))),
+            // A proxy's folder is named after its cluster, and its coverage has a limit of its own.
+            None if folder != Path::new(store::AGENT_FOLDER) => Some(ServerCount::NotAskedFor),
+            None => match count_servers(context.cluster()?, recording_nodes(&archives)) {
+                // With no authority to go by, the node's name can still show that the store is another's.
+                ServerCount::Counted(census) if is_the_clusters.is_none() => {
+                    let is_here =
+                        census.servers.iter().any(|server| census.agents.iter().any(|node| server.is_on(node)));
+                    is_here.then_some(ServerCount::OtherCluster)
+                }
+                count => Some(count),
+            },
+        };
+        let Some(server_count) = server_count else {
+            bail!(
+                "no agents were found in this cluster, and the store in {0} is another cluster's; {INSTALL}, \
+                 or read that store with --data-dir {0}",
+                folder.display()
+            )
+        };
+        Ok(Archives { server_count, ..archives })
+    }
+}

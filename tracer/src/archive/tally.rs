@@ -1,0 +1,146 @@
+//! Grouping and counting, which an archive does where its records are.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::Filter;
+use crate::{
+    k8s,
+    record::{ObjectKey, Op, Record, Time},
+};
+
+pub const BUCKETS: usize = 20;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Deserialize,
+    Eq,
+    Hash,
+    Ord,
+    PartialEq,
+    PartialOrd,
+    Serialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum By {
+    User,
+    Verb,
+    Resource,
+    Namespace,
+    Name,
+    NamePrefix,
+    Status,
+    UserAgent,
+    SourceIp,
+    Cert,
+    Cluster,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Grouping {
+    pub by: Vec<By>,
+    /// The period that the buckets divide.
+    pub from: Time,
+    pub to: Time,
+}
+
+/// A value that is unknown or does not apply is empty.
+pub type GroupKey = BTreeMap<By, String>;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub key: GroupKey,
+    /// How many requests there were.
+    pub count: u64,
+    /// How many objects they created and removed.
+    pub created: u64,
+    pub deleted: u64,
+    /// The rate of requests over the whole period.
+    pub per_minute: f64,
+    /// The requests in equal parts of the period.
+    pub buckets: [u64; BUCKETS],
+}
+
+#[derive(Default)]
+pub struct Tally(HashMap<GroupKey, Row>);
+
+/// What is left of a name without the suffix that the server or a counter added.
+fn name_prefix(name: &str) -> &str {
+    // The alphabet of k8s.io/apimachinery/pkg/util/rand.
+    let is_generated = |suffix: &str| suffix.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
+    match name.split_at_checked(name.len().saturating_sub(5)) {
+        Some((prefix, suffix)) if !prefix.is_empty() && is_generated(suffix) => prefix,
+        _ => name.trim_end_matches(|c: char| c.is_ascii_digit()),
+    }
+}
+
+fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> {
+    let request = record.request();
+    Some(match by {
+        By::User => request?.user.as_ref()?.name.clone(),
+        By::Verb => request?.verb.to_string(),
+        By::Resource => {
+            object.map(|key| k8s::qualified(ObjectKey::stored_group(&key.group, &key.resource), &key.resource))?
+        }
+        By::Namespace => object?.namespace.clone(),
+        By::Name => object?.name.clone(),
+        By::NamePrefix if object?.name.is_empty() => request?.object.as_ref()?.generate_name.clone(),
+        By::NamePrefix => name_prefix(&object?.name).into(),
+        By::Status => request?.status?.to_string(),
+        By::UserAgent => request?.client.user_agent.clone(),
+        By::SourceIp => request?.client.address?.to_string(),
+        By::Cert => request?.client_cert.as_ref()?.sha256.clone(),
+        By::Cluster => record.cluster()?.to_string(),
+    })
+}
+
+impl Row {
+    /// Adds the numbers of another row.
+    pub fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.created += other.created;
+        self.deleted += other.deleted;
+        self.buckets.iter_mut().zip(other.buckets).for_each(|(sum, count)| *sum += count);
+    }
+}
+
+impl Tally {
+    /// A request that changed several objects counts once in each group that they fall into.
+    pub fn count(&mut self, record: &Record, filter: &Filter, grouping: &Grouping) {
+        let key = |object: Option<&ObjectKey>| {
+            grouping.by.iter().map(|by| (*by, value(*by, record, object).unwrap_or_default())).collect::<GroupKey>()
+        };
+        let mut groups = BTreeMap::<GroupKey, Row>::new();
+        for effect in filter.selected_effects(record) {
+            let row = groups.entry(key(Some(&effect.object))).or_default();
+            row.created += u64::from(effect.op == Op::Created);
+            row.deleted += u64::from(effect.op == Op::Deleted);
+        }
+        if groups.is_empty() {
+            let asked = record.request().and_then(|request| Some(request.object.as_ref()?.key()));
+            groups.insert(key(asked.as_ref()), Row::default());
+        }
+        let share = record.time().since(grouping.from).as_secs_f64() / grouping.to.since(grouping.from).as_secs_f64();
+        let bucket = ((share * BUCKETS as f64) as usize).min(BUCKETS - 1);
+        for (key, mut row) in groups {
+            row.count = record.count();
+            row.buckets[bucket] = row.count;
+            self.0.entry(key).or_default().add(&row);
+        }
+    }
+
+    pub fn groups(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn into_rows(self) -> Vec<Row> {
+        self.0.into_iter().map(|(key, row)| Row { key, ..row }).collect()
+    }
+}

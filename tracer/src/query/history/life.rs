@@ -1,0 +1,99 @@
+//! One life of an object: from a creation to the removal that follows it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Event;
+use crate::{
+    archive::{Archives, Filter},
+    query::log,
+    record::{Action, ObjectKey, Outcome, Time},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Deletion {
+    /// The first request to delete the object that did not remove it.
+    pub asked: Option<Event>,
+    pub removed: Option<Event>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Life {
+    pub created: Option<Event>,
+    /// The last update. One of `status` counts only if there is no other, since it is rarely what is asked about.
+    pub changed: Option<Event>,
+    pub deletion: Deletion,
+    /// How the life before this one ended.
+    pub previous: Deletion,
+}
+
+impl Deletion {
+    /// The earlier of its events.
+    pub fn first(&self) -> Option<&Event> {
+        self.asked.as_ref().or(self.removed.as_ref())
+    }
+
+    /// The request of whoever chose that the object should go, if that was seen.
+    pub fn chosen(&self) -> Option<&Event> {
+        self.first().filter(|event| event.chose_deletion())
+    }
+}
+
+impl Life {
+    /// Whether `event` can only belong to a later object of this name.
+    fn is_ended_by(&self, event: &Event) -> bool {
+        let is_create = event.action == Action::Written
+            && event.request().is_some_and(|request| request.status == Some(201) && request.subresource().is_empty());
+        // A write whose result was not seen has no version, so its place beside the removal is only a guess.
+        let is_after_removal = self.deletion.removed.as_ref().is_some_and(|removed| {
+            event.outcome == Outcome::Stored || (event.action.is_change() && event.time > removed.record.end())
+        });
+        event.action == Action::Created || is_create || is_after_removal
+    }
+
+    /// Takes the object's next event.
+    pub fn add(&mut self, event: &Event) {
+        if self.is_ended_by(event) {
+            *self = Self { previous: std::mem::take(&mut self.deletion), ..Self::default() };
+        }
+        match event.action {
+            Action::Created => self.created = Some(event.clone()),
+            _ if event.is_removal => self.deletion.removed = Some(event.clone()),
+            Action::DeletionAsked | Action::Evicted if self.deletion.removed.is_none() => {
+                self.deletion.asked.get_or_insert_with(|| event.clone());
+            }
+            Action::Updated | Action::Written => {
+                let is_status = |event: &Event| event.subresource() == "status";
+                if !is_status(event) || self.changed.as_ref().is_none_or(is_status) {
+                    self.changed = Some(event.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The last life up to `until` that has an event which `is_wanted`. It has no `changed`.
+    /// All callers' records are read, from the beginning.
+    pub fn find(
+        archives: &mut Archives,
+        object: &Arc<ObjectKey>,
+        until: Option<Time>,
+        is_wanted: impl Fn(&Event) -> bool,
+    ) -> Result<Option<Self>> {
+        let turns = [Action::Created, Action::Deleted, Action::DeletionAsked, Action::Evicted];
+        let mut life = Self::default();
+        let mut found = None;
+        let mut is_current = false;
+        log::stored(archives, &Filter::object(object).between(None, until).doing(&turns), |record| {
+            let event = Event::new(Arc::new(record), object.clone());
+            is_current = (is_current && !life.is_ended_by(&event)) || is_wanted(&event);
+            life.add(&event);
+            if is_current {
+                found = Some(life.clone());
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+}

@@ -1,0 +1,330 @@
+//! A question as the user put it. Each of its filters is honoured or refused, and never dropped or bent.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+
+use super::{
+    hints::{self, Hint},
+    history::Subject,
+    types::{self, Resolved},
+};
+use crate::{
+    archive::{Archives, Context, Filter, Location, Name, Pattern, Type},
+    k8s::{self, resources},
+    record::{Action, Time, Verb},
+};
+
+/// A question that cannot have an answer as it stands. It is the user's to mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadQuestion(pub String);
+
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err(BadQuestion(format!($($message)*)).into())
+    };
+}
+
+/// One end of a period.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub time: Time,
+    /// It was written as a date or time with no zone, and so was read as UTC.
+    pub has_no_zone: bool,
+}
+
+#[derive(Default)]
+pub struct Question {
+    pub since: Option<Moment>,
+    pub until: Option<Moment>,
+    pub users: Vec<String>,
+    pub verbs: Vec<Verb>,
+    pub actions: Vec<Action>,
+    /// Each is a type, perhaps with a version and a subresource.
+    pub resources: Vec<String>,
+    pub namespaces: Vec<String>,
+    pub all_namespaces: bool,
+    pub names: Vec<String>,
+    pub statuses: Vec<(u16, u16)>,
+    pub user_agents: Vec<String>,
+    pub source_ips: Vec<IpAddr>,
+    pub location: Location,
+}
+
+/// A question that has reached its archives.
+pub struct Asked {
+    pub archives: Archives,
+    pub filter: Filter,
+    /// How the question was read, where that is not obvious.
+    pub hints: Vec<Hint>,
+    context: Option<Context>,
+    all_namespaces: bool,
+    /// Every type in the filter is one whose objects are in no namespace.
+    has_only_global_types: bool,
+}
+
+/// The asker's zone, if its clocks do not show UTC now.
+fn local_zone() -> Option<String> {
+    let zone = TimeZone::system();
+    let offset = zone.to_offset(Time::now().timestamp());
+    (!offset.is_zero()).then(|| zone.iana_name().map_or(format!("UTC{offset}"), |name| format!("{name}, UTC{offset}")))
+}
+
+fn zone_advice() -> String {
+    match local_zone() {
+        Some(zone) => format!(
+            "a time with no zone is read as UTC and not in your zone ({zone}), so add its offset or give an age such as 10m"
+        ),
+        None => "a time with no zone is read as UTC".into(),
+    }
+}
+
+/// The actions that a word takes in, since whoever asks who deleted something also means who asked for that.
+fn with_near_actions(action: Action) -> Vec<Action> {
+    match action {
+        Action::Deleted => vec![Action::Deleted, Action::DeletionAsked, Action::Evicted],
+        Action::Updated => vec![Action::Updated, Action::Written],
+        other => vec![other],
+    }
+}
+
+/// Whether a request with `verb` can come to `action`.
+fn can_do(verb: &Verb, action: Action) -> bool {
+    match action {
+        Action::Refused | Action::Unknown | Action::Connected => true,
+        Action::Read => !verb.is_write(),
+        Action::Used => matches!(verb, Verb::Create | Verb::Other(_)),
+        Action::DeletionAsked => verb.is_delete(),
+        Action::Evicted => *verb == Verb::Create,
+        Action::Created | Action::Written => verb.is_write() && !verb.is_delete(),
+        Action::Updated | Action::Deleted | Action::NoChange | Action::DryRun => verb.is_write(),
+    }
+}
+
+impl Question {
+    /// Refuses what no record of any archive could match.
+    fn check(&self, filter: &Filter) -> Result<()> {
+        if let Some((since, until)) = filter.since.zip(filter.until).filter(|(since, until)| since >= until) {
+            let relation = if since == until { "the same as" } else { "later than" };
+            refuse!("the period is empty: --since is {relation} --until ({:.0}); {}", until.timestamp(), zone_advice());
+        }
+        for (flag, values) in [
+            ("--user", &self.users),
+            ("--name", &self.names),
+            ("-n", &self.namespaces),
+            ("--resource", &self.resources),
+        ] {
+            if values.iter().any(|value| value.trim().is_empty()) {
+                refuse!("{flag} is empty, and so can match nothing; give it a value or leave it out");
+            }
+        }
+        if let Some(name) = self.names.iter().find(|name| name.contains('/')) {
+            refuse!(
+                "--name {name} can match nothing, since no name has a `/`; give the type with --resource and the namespace with -n"
+            );
+        }
+        if let Some(name) =
+            self.namespaces.iter().find(|name| name.contains('.') || !k8s::is_dns_subdomain(&name.replace('*', "x")))
+        {
+            refuse!("-n {name} can match nothing: a namespace's name has only lower-case letters, digits and `-`");
+        }
+        if !self.users.is_empty() && !self.statuses.is_empty() && self.statuses.iter().all(|range| *range == (401, 401))
+        {
+            refuse!(
+                "--user can match nothing with --status 401, since such a request has no user; try --source-ip or --user-agent"
+            );
+        }
+        let list = |words: Vec<&str>| words.join(",");
+        let verbs = list(self.verbs.iter().map(Verb::as_str).collect());
+        if !self.verbs.is_empty()
+            && !crate::archive::allows(&filter.actions, |action| self.verbs.iter().any(|verb| can_do(verb, *action)))
+        {
+            let actions = list(self.actions.iter().map(|action| action.word()).collect());
+            refuse!("--verb {verbs} can match nothing with --action {actions}; leave one of them out");
+        }
+        let names_objects = [&self.resources, &self.names, &self.namespaces].iter().any(|values| !values.is_empty());
+        if names_objects && !self.verbs.is_empty() && self.verbs.iter().all(|verb| matches!(verb, Verb::Other(_))) {
+            refuse!(
+                "--verb {verbs} is only for paths such as /healthz, and so matches no object; try create, update or get"
+            );
+        }
+        Ok(())
+    }
+
+    fn filter(&self) -> Filter {
+        let accounts = self.users.iter().filter_map(|user| user.split_once('/'));
+        let accounts = accounts.map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
+        Filter {
+            since: self.since.map(|moment| moment.time),
+            until: self.until.map(|moment| moment.time),
+            users: accounts.chain(self.users.iter().cloned()).map(|name| Pattern::parse(&name)).collect(),
+            verbs: self.verbs.clone(),
+            actions: self.actions.iter().copied().flat_map(with_near_actions).collect(),
+            namespaces: self.namespaces.iter().map(|name| Pattern::parse(name)).collect(),
+            names: self.names.iter().map(|name| Pattern::parse(name).into()).collect(),
+            statuses: self.statuses.clone(),
+            user_agents: self.user_agents.iter().map(|part| part.to_lowercase()).collect(),
+            source_ips: self.source_ips.iter().map(IpAddr::to_canonical).collect(),
+            types: vec![],
+            clusters: vec![],
+        }
+    }
+
+    pub fn open(self) -> Result<Asked> {
+        let filter = self.filter();
+        self.check(&filter)?;
+        let opened = self.location.open(filter.until);
+        // A node's clock may be ahead of the asker's.
+        let now = opened.as_ref().map_or(Time::MIN, |(archives, _)| archives.now()).max(Time::now());
+        if let Some(since) = filter.since.filter(|since| *since > now) {
+            refuse!(
+                "--since {:.0} is in the future, since it is now {:.0}; {}",
+                since.timestamp(),
+                now.timestamp(),
+                zone_advice()
+            );
+        }
+        let (archives, context) = opened?;
+        let has_no_zone = self.since.iter().chain(&self.until).any(|moment| moment.has_no_zone);
+        let hints = [
+            has_no_zone.then(local_zone).flatten().map(|local_zone| Hint::ReadAsUtc { local_zone }),
+            filter.until.filter(|until| *until > now).map(|_| Hint::UntilIsInTheFuture),
+        ];
+        let hints = hints.into_iter().flatten().collect();
+        let has_only_global_types = !self.resources.is_empty();
+        let mut asked =
+            Asked { archives, filter, hints, context, all_namespaces: self.all_namespaces, has_only_global_types };
+        self.resources.iter().try_for_each(|text| asked.add_type(text))?;
+        Ok(asked)
+    }
+}
+
+impl Asked {
+    fn resolve(&mut self, text: &str) -> Result<Resolved> {
+        types::resolve(text, || {
+            // Without a cluster, the store's own list has to do.
+            let discovered = self.context.as_ref().and_then(|context| context.resources().ok());
+            discovered.into_iter().chain(self.archives.resources().ok()).flatten().collect()
+        })
+    }
+
+    fn add_type(&mut self, text: &str) -> Result<()> {
+        let (ty, subresource) = text.split_once('/').map_or((text, None), |(ty, rest)| (ty, Some(rest.to_lowercase())));
+        if ty.contains('*') {
+            refuse!("--resource takes no wildcards; list the types with commas, or leave it out for all");
+        }
+        let Resolved { resource, version } = self.resolve(ty)?;
+        // Another server's types may have any subresource.
+        let known = resource.subresources();
+        let is_built_in = resources::built_in(&resource.group, &resource.plural).is_some();
+        if let Some(name) = subresource
+            .as_deref()
+            .filter(|name| name.is_empty() || name.contains(['/', '*']) || (is_built_in && !known.contains(name)))
+        {
+            let has = if known.is_empty() { "none".into() } else { known.join(", ") };
+            refuse!(
+                "--resource {text} can match nothing: `{name}` is not a subresource of {}, which has {has}; for an object use --resource {ty} --name {name}",
+                resource.plural
+            );
+        }
+        // A request for a Namespace is in that namespace.
+        self.has_only_global_types &= !resource.namespaced && resource.plural != "namespaces";
+        self.filter.types.push(Type { subresource, version, ..Type::from(&resource) });
+        Ok(())
+    }
+
+    /// Finishes a question about any number of objects.
+    pub fn about_requests(self) -> Result<Self> {
+        if self.has_only_global_types && !self.filter.namespaces.is_empty() {
+            let types: Vec<_> = self.filter.types.iter().map(|ty| ty.resource.as_str()).collect();
+            refuse!("-n can match nothing, since {} are in no namespace; leave it out", types.join(" and "));
+        }
+        Ok(self)
+    }
+
+    /// `None` for `-A`.
+    fn one_namespace(&self) -> Result<Option<Pattern>> {
+        match self.filter.namespaces.as_slice() {
+            [] if self.all_namespaces => Ok(None),
+            [] => Ok(Some(Pattern::Is(self.context.as_ref().and_then(Context::namespace).unwrap_or("default").into()))),
+            [only] => Ok(Some(only.clone())),
+            _ => refuse!("give one namespace"),
+        }
+    }
+
+    /// Finishes a question about the object `ty/name`, and makes the filter select its records.
+    pub fn about_object(&mut self, ty: &str, name: &str) -> Result<Subject> {
+        let resource = self.resolve(ty)?.resource;
+        let name = Pattern::parse(name);
+        let is_named = |other: &Name| name.exact().is_some_and(|name| other.matches(name));
+        if !crate::archive::allows(&self.filter.names, is_named) {
+            refuse!("--name does not go with {ty}/{name}, which says already which objects are meant; leave it out");
+        }
+        if self.filter.types.is_empty() {
+            self.filter.types.push(Type::from(&resource));
+        }
+        self.filter.types.retain(|other| other.is(&resource.group, &resource.plural));
+        if self.filter.types.is_empty() {
+            refuse!(
+                "--resource can match nothing, since it is not the type of {ty}/{name}; it can only add a subresource or a version"
+            );
+        }
+        self.filter.names = vec![name.clone().into()];
+        let namespace = if !resource.namespaced {
+            self.hints.extend(
+                self.filter.namespaces.first().map(|_| Hint::NoNamespace { resource: resource.plural.clone() }),
+            );
+            Pattern::Is(String::new())
+        } else if let Some(namespace) = self.one_namespace()? {
+            namespace
+        } else if name.exact().is_none() {
+            Pattern::parse("*")
+        } else {
+            match hints::namespaces_with(&mut self.archives, &self.filter)?.as_slice() {
+                [] => {
+                    self.hints.push(Hint::Nowhere);
+                    Pattern::Is("default".into())
+                }
+                [only] => Pattern::Is(only.clone()),
+                several => {
+                    let (first, rest) = several.split_at(several.len().min(8));
+                    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+                    anyhow::bail!(
+                        "{ty}/{name} has a history in {}{more}; choose one with -n, or all with -n '*'",
+                        first.join(", ")
+                    )
+                }
+            }
+        };
+        self.filter.namespaces = vec![namespace.clone()];
+        Ok(Subject { group: resource.group, resource: resource.plural, namespace, name })
+    }
+
+    /// Finishes a question about a Helm release, and gives the release's name.
+    pub fn about_release(&mut self, name: &str) -> Result<String> {
+        for (flag, is_given) in
+            [("--name", !self.filter.names.is_empty()), ("--resource", !self.filter.types.is_empty())]
+        {
+            if is_given {
+                refuse!("{flag} does not go with `helm`, which knows the objects of a release itself; leave it out");
+            }
+        }
+        let Some(namespace) = self.one_namespace()?.filter(|namespace| namespace.exact().is_some()) else {
+            refuse!("a release is in one namespace; name it with -n")
+        };
+        self.filter.namespaces = vec![namespace];
+        let pattern = Pattern::parse(name);
+        if pattern.exact().is_some() {
+            return Ok(name.into());
+        }
+        let mut releases = super::helm::releases(&mut self.archives, &self.filter)?;
+        releases.retain(|release| pattern.matches(release));
+        match releases.into_iter().collect::<Vec<_>>().as_slice() {
+            [] => Ok(name.into()),
+            [only] => Ok(only.clone()),
+            several => refuse!("`helm` answers for one release, and {name} matches {}; choose one", several.join(", ")),
+        }
+    }
+}

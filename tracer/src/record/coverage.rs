@@ -1,0 +1,94 @@
+//! Coverage records: what a capture vouches for, and what its records prove.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Origin, Schema, Source, Time};
+
+/// What a capture's records prove. There is no default: each capture must say.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Guarantees {
+    /// It saw the requests of every client of its server.
+    pub every_client: bool,
+    /// It saw refused requests and reads, as far as its policy wanted them.
+    pub refusals_and_reads: bool,
+    /// It knew who authenticated, and not only who was acted as.
+    pub authenticated_user: bool,
+    /// Whether it knew that a write was stored.
+    pub stored_writes: Proof,
+    /// It knew which fields a write changed.
+    pub changed_fields: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Proof {
+    Always,
+    Sometimes,
+}
+
+/// Why a stretch is over.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, strum::EnumString, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum End {
+    /// The capture stopped or was killed, and the server may have gone on.
+    Stopped,
+    ServerExited,
+}
+
+/// A coverage record: a capture's word that it has handed over every record of one server for a
+/// stretch of time, gaps included. A later one with the same `id` takes its place.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stretch {
+    pub schema: Schema,
+    pub id: Uuid,
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// Names the cluster by its certificate authority, whatever name the user gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authority: Option<Arc<str>>,
+    pub from: Time,
+    /// It is before the arrival of the oldest request that has no record yet.
+    pub to: Time,
+    /// `None` while the capture goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end: Option<End>,
+    /// Since when the capture has been looking for every server on its node, if it does that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub searching_since: Option<Time>,
+    pub guarantees: Guarantees,
+    /// Which requests were recorded. A reader that does not know this policy assumes that it left some out.
+    pub policy: Arc<serde_json::Value>,
+}
+
+impl Stretch {
+    /// One that the first release noted, in a format 1 store or over its query API. It had two
+    /// captures and declared no guarantees, so this holds what they proved.
+    pub fn of_first_release(origin: Origin, policy: &str, from: Time, to: Time, end: Option<End>) -> Self {
+        let is_agent = origin.source == Source::Ebpf;
+        Self {
+            schema: Schema::default(),
+            id: Uuid::from_u64_pair(from.0.cast_unsigned(), origin.pid.unwrap_or(0).into()),
+            origin,
+            authority: None,
+            from,
+            to,
+            end,
+            searching_since: None,
+            guarantees: Guarantees {
+                every_client: is_agent,
+                refusals_and_reads: true,
+                authenticated_user: true,
+                stored_writes: if is_agent { Proof::Always } else { Proof::Sometimes },
+                changed_fields: false,
+            },
+            policy: Arc::new(serde_json::from_str(policy).unwrap_or_default()),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! An answer's coverage, in words.
+
+use super::words::{self, clock, span};
+use crate::{
+    pipeline::policy::Omission,
+    query::coverage::{Coverage, LeftOut, Limit, Note},
+    record::{Gap, Source, TEXT_BYTES},
+    store::Shelf,
+};
+
+fn left_out(LeftOut { nodes, omissions }: &LeftOut) -> String {
+    let name = |omission: &Omission| match omission {
+        Omission::Reads => "reads (but for those refused with 401 or 403)",
+        Omission::Reviews => "token and access reviews",
+        Omission::LeaseRenewals => "Lease renewals",
+        Omission::SomeWrites => "some writes that could match, by its policy",
+        Omission::SomeReads => "some reads that could match, by its policy",
+    };
+    format!(
+        "the recording on {} leaves out {}; a capture with --record all has them",
+        words::few(nodes),
+        words::all_of(omissions.iter().map(name))
+    )
+}
+
+pub fn limit(limit: &Limit) -> String {
+    match limit {
+        Limit::Silent { archive, error } => format!("{archive} did not answer: {error}"),
+        Limit::NothingRecorded { archive } => format!("{archive} has recorded nothing yet"),
+        Limit::BeginsLate { node, begins } => format!("the data of {node} begins only at {:.0}", begins.timestamp()),
+        Limit::Clock { node, now } => {
+            format!("the period has not begun by the clock of {node}, which says {:.0}; check both clocks", now.timestamp())
+        }
+        Limit::Behind { node, until } => format!(
+            "{node} has vouched only up to {}: a request from then is still open, or whodid is held up; ask again",
+            clock(*until)
+        ),
+        Limit::OldAgent { node, until } => format!(
+            "the agent on {node} is of an older release, which cannot vouch for the time after {}; upgrade it",
+            clock(*until)
+        ),
+        Limit::SomeClients { source: Source::Proxy } => "a proxy sees only the clients that are pointed at it".into(),
+        Limit::SomeClients { source } => format!("the {} capture does not see every client", <&str>::from(source)),
+        Limit::NoRefusals { node } => format!("the capture on {node} sees no refused requests and no reads"),
+        Limit::UnknownCallers { node } => format!("the capture on {node} sees who was acted as, and not who authenticated"),
+        Limit::UnprovenWrites { node } => format!("the capture on {node} cannot always tell what a write did"),
+        Limit::Policy(omitted) => left_out(omitted),
+        Limit::Dropped { node, shelf, until } => {
+            let what = match shelf {
+                Shelf::Noise => "keeps only counts of requests with no credential",
+                Shelf::Counts => "has dropped requests with no credential",
+                Shelf::Routine | Shelf::Changes => "has dropped Events, status writes, reads and attempts that changed nothing",
+            };
+            format!("the store on {node} is full, and {what} from before {}; raise --max-store-size", clock(*until))
+        }
+        Limit::Unreadable { archive, rows: 1 } => format!("1 row of {archive} cannot be read, and was skipped"),
+        Limit::Unreadable { archive, rows } => format!("{rows} rows of {archive} cannot be read, and were skipped"),
+        Limit::ServersWithoutAgent { missing, servers, among } => {
+            let verb = if *missing == 1 { "has" } else { "have" };
+            let which = match among.len() {
+                0 => String::new(),
+                count if count == *missing => format!(": {}", among.join(", ")),
+                _ => format!(", among {}", among.join(", ")),
+            };
+            format!("{missing} of {servers} API servers {verb} no agent{which}")
+        }
+        Limit::ServersNotCounted { error: Some(error) } => format!("the API servers cannot be counted: {error}"),
+        Limit::ServersNotCounted { error: None } => {
+            "only this node's store was read, and the cluster may have other API servers; give --kubeconfig to count them".into()
+        }
+        Limit::OtherCluster => "the store cannot be shown to be of the kubeconfig's cluster, and may be another cluster's".into(),
+        Limit::LongName => {
+            format!("a record keeps only the first {TEXT_BYTES} bytes of a name, so other names that begin alike match too")
+        }
+    }
+}
+
+pub fn note(note: &Note) -> String {
+    match note {
+        Note::Policy(omitted) => left_out(omitted),
+        Note::CutBySize { node, kept, wanted } => format!(
+            "the store on {node} is full, so its size has cut the retention of {} short, to {}; raise --max-store-size",
+            span(*wanted),
+            span(*kept)
+        ),
+        Note::OtherClusters(names) => {
+            format!("the records of {} are left out; --cluster-name chooses", words::few(names))
+        }
+        Note::MixedClusters(names) => format!("this mixes the records of {}", words::all_of(names)),
+    }
+}
+
+pub fn gap(gap: &Gap) -> String {
+    if gap.ongoing {
+        let reason = gap.reason.replace("was not recording", "is still not recording");
+        return format!("a gap on {} since {}: {reason}", gap.node, clock(gap.from));
+    }
+    let lost = gap.lost.map(|lost| format!(" ({lost} lost)")).unwrap_or_default();
+    format!("a gap on {} from {} for {}: {}{lost}", gap.node, clock(gap.from), span(gap.to.since(gap.from)), gap.reason)
+}
+
+/// The line that says whose view an answer is, and whether that is whole.
+pub fn headline(coverage: &Coverage) -> String {
+    let view = &coverage.view;
+    let nodes = if view.servers.is_empty() { "no node".into() } else { words::few(view.nodes()) };
+    let clusters = match view.clusters.len() {
+        0 => String::new(),
+        1 => format!(" Cluster {}.", words::few(&view.clusters)),
+        _ => format!(" Clusters {}.", words::few(&view.clusters)),
+    };
+    let kept = format!("Coverage: {nodes} since {}", clock(coverage.kept_since));
+    if !coverage.is_complete() {
+        return format!("{kept}.{clusters} This answer is incomplete:");
+    }
+    let period = if coverage.from > coverage.kept_since || coverage.is_bounded { " in the period asked" } else { "" };
+    let uncounted = if view.is_counted { "" } else { " Any other API servers were not counted." };
+    format!("{kept}, no gaps{period}.{clusters}{uncounted}")
+}

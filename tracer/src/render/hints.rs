@@ -1,0 +1,45 @@
+//! Hints, and notices while following, in words.
+
+use super::words::few;
+use crate::{archive::Notice, query::hints::Hint, record::Verb};
+
+pub fn hint(hint: &Hint) -> String {
+    match hint {
+        Hint::Elsewhere(namespaces) => format!("This name has a history in {}; choose with -n.", few(namespaces)),
+        Hint::Nowhere => "No namespace has a history of this name.".into(),
+        Hint::NearNames(names) => format!("Similar names have records: {}.", few(names)),
+        Hint::NearUsers(names) => format!("Similar users have records: {}.", few(names)),
+        Hint::NearVerbs(verb) => {
+            let near = match verb {
+                Verb::Update => "most updates are sent as patch; try --verb update,patch or --action updated",
+                Verb::Patch => "an update can also be sent as update; try --verb update,patch or --action updated",
+                Verb::Create => "server-side apply creates by patch; try --action created",
+                Verb::Get => "kubectl get also sends list and watch; try --verb get,list,watch",
+                _ => {
+                    "objects also go by delete, deletecollection, eviction or the loss of a finalizer; try --action deleted"
+                }
+            };
+            format!("--verb {verb} is exact, and {near}.")
+        }
+        Hint::TakenForSubresource(name) => {
+            format!("`{name}` was taken for a subresource; for an object use --name {name}.")
+        }
+        Hint::ReadAsUtc { local_zone } => {
+            format!("A time with no zone was read as UTC, and not in your zone ({local_zone}).")
+        }
+        Hint::UntilIsInTheFuture => "--until is in the future, so the answer ends at the present.".into(),
+        Hint::NoNamespace { resource } => format!("-n does not apply, since {resource} are in no namespace."),
+    }
+}
+
+pub fn notice(notice: &Notice) -> String {
+    match notice {
+        Notice::Silent { archive, error } => format!("The log is incomplete until {archive} answers again: {error}"),
+        Notice::AnswersAgain { archive } => format!("{archive} answers again, and what it stored meanwhile follows."),
+        Notice::AnswersLate { archive } => {
+            format!("{archive} answers now. Its new records follow; ask again for earlier ones.")
+        }
+        Notice::NewStore { archive } => format!("{archive} has begun a new store, so records may be missing."),
+        Notice::Unreadable { archive, rows } => format!("Rows of {archive} cannot be read, and were skipped: {rows}."),
+    }
+}

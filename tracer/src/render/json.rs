@@ -1,0 +1,196 @@
+//! Answers as JSON. docs/queries.md describes the fields, and none of them may go or change its meaning.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use super::{coverage, hints, summary};
+use crate::{
+    archive::Row,
+    query::{
+        coverage::{Coverage, Server},
+        helm::{Release, Revision},
+        hints::Hint,
+        history::{Burst, Event, Fight, History, Period, Reason},
+        top::Top,
+    },
+    record::{ObjectKey, Record, Time},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct CoverageJson<'a> {
+    complete: bool,
+    nodes: BTreeSet<&'a str>,
+    view: ViewJson<'a>,
+    gaps: Vec<Record>,
+    from: Time,
+    to: Time,
+    kept_since: Time,
+    limits: Vec<String>,
+    limit_codes: Vec<&'static str>,
+    notes: Vec<String>,
+    note_codes: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct ViewJson<'a> {
+    clusters: &'a BTreeSet<Arc<str>>,
+    servers: &'a BTreeSet<Server>,
+    counted: bool,
+}
+
+/// What every answer ends with.
+#[derive(Serialize)]
+struct Closing<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hints: Vec<String>,
+    coverage: CoverageJson<'a>,
+}
+
+#[derive(Serialize)]
+struct CauseJson<'a> {
+    reason: Reason,
+    object: &'a ObjectKey,
+    record: &'a Event,
+}
+
+/// All of a history but its `records`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HistoryJson<'a> {
+    summary: Vec<String>,
+    object: &'a ObjectKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    objects: Option<&'a BTreeSet<Arc<ObjectKey>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    period: Option<&'a Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fight: Option<&'a Fight>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    burst: Option<&'a Burst>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<CauseJson<'a>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    possible_attempts: &'a [Record],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_write: Option<&'a Event>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    nearby: &'a [Record],
+    #[serde(flatten)]
+    closing: Closing<'a>,
+}
+
+impl<'a> Closing<'a> {
+    fn new(hints: &[Hint], coverage: &'a Coverage) -> Self {
+        let view = &coverage.view;
+        Self {
+            hints: hints.iter().map(hints::hint).collect(),
+            coverage: CoverageJson {
+                complete: coverage.is_complete(),
+                nodes: view.nodes(),
+                view: ViewJson { clusters: &view.clusters, servers: &view.servers, counted: view.is_counted },
+                gaps: coverage.gaps.iter().cloned().map(Record::Gap).collect(),
+                from: coverage.from,
+                to: coverage.to,
+                kept_since: coverage.kept_since,
+                limits: coverage.limits.iter().map(coverage::limit).collect(),
+                limit_codes: coverage.limits.iter().map(Into::into).collect(),
+                notes: coverage.notes.iter().map(coverage::note).collect(),
+                note_codes: coverage.notes.iter().map(Into::into).collect(),
+            },
+        }
+    }
+}
+
+fn write_line(mut out: impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut out, value)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+/// The line that follows `log`'s records.
+pub fn after_log(out: impl Write, hints: &[Hint], coverage: &Coverage) -> io::Result<()> {
+    write_line(io::BufWriter::new(out), &Closing::new(hints, coverage))
+}
+
+pub fn top(out: impl Write, top: &Top, limit: usize) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct TopJson<'a> {
+        rows: &'a [Row],
+        #[serde(flatten)]
+        closing: Closing<'a>,
+    }
+    write_line(
+        out,
+        &TopJson { rows: &top.rows[..limit.min(top.rows.len())], closing: Closing::new(&top.hints, &top.coverage) },
+    )
+}
+
+pub fn helm(out: impl Write, release: &Release) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct ReleaseJson<'a> {
+        revisions: &'a [Revision],
+        #[serde(skip_serializing_if = "Option::is_none")]
+        uninstalled: Option<&'a Record>,
+        uninstalls: Vec<&'a Record>,
+        #[serde(flatten)]
+        closing: Closing<'a>,
+    }
+    let uninstalls: Vec<_> = release.uninstalls.iter().map(|uninstall| &uninstall.record).collect();
+    let uninstalled = uninstalls.last().copied().filter(|_| release.is_uninstalled);
+    let closing = Closing::new(&release.hints, &release.coverage);
+    write_line(out, &ReleaseJson { revisions: &release.revisions, uninstalled, uninstalls, closing })
+}
+
+/// Writes a history's records as they come, so that a long one needs no memory.
+pub struct HistoryWriter<W> {
+    out: W,
+    has_begun: bool,
+}
+
+impl<W: Write> HistoryWriter<W> {
+    const START: &[u8] = br#"{"records":["#;
+
+    /// Writes nothing yet, so that a question that fails at once leaves no output.
+    pub fn new(out: W) -> Self {
+        Self { out, has_begun: false }
+    }
+
+    pub fn record(&mut self, event: &Event) -> io::Result<()> {
+        self.out.write_all(if std::mem::replace(&mut self.has_begun, true) { b"," } else { Self::START })?;
+        Ok(serde_json::to_writer(&mut self.out, event)?)
+    }
+
+    pub fn finish(mut self, history: &History) -> io::Result<()> {
+        let inferences = &history.inferences;
+        let cause = inferences.cause.as_ref().and_then(|cause| {
+            cause.evidence.as_ref().map(|event| CauseJson {
+                reason: cause.reason,
+                object: &event.object,
+                record: event,
+            })
+        });
+        let rest = serde_json::to_string(&HistoryJson {
+            summary: summary::sentences(history),
+            object: &history.object,
+            objects: history.matched.as_ref().map(|matched| &matched.objects),
+            period: inferences.period.as_ref(),
+            fight: inferences.fight.as_ref(),
+            burst: inferences.burst.as_ref(),
+            cause,
+            possible_attempts: &history.possible_attempts,
+            last_write: history.last_write.as_ref().map(|last| &last.event),
+            nearby: &history.nearby,
+            closing: Closing::new(&history.hints, &history.coverage),
+        })?;
+        self.out.write_all(if self.has_begun { b"" } else { Self::START })?;
+        // The other fields join the object that `records` has opened.
+        writeln!(self.out, "],{}", rest.trim_start_matches('{'))?;
+        self.out.flush()
+    }
+}

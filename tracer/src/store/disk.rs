@@ -1,0 +1,174 @@
+//! The types that are written to disk. They are the format, so they share nothing with the record's
+//! own types: a change there cannot change a store by accident.
+//!
+//! A field can be added with no migration, since old rows lack it and readers ignore what they do
+//! not know. No tag or name may be used again for something else.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+/// The `body` of a row of a shelf. Tags from 23 on are free.
+#[derive(Message)]
+pub struct Row {
+    #[prost(bytes = "vec", tag = "1")]
+    pub id: Vec<u8>,
+    /// The id of a [`Part::Identity`]. An internal record has none.
+    #[prost(int64, optional, tag = "2")]
+    pub identity: Option<i64>,
+    /// The id of a [`Part::Sender`].
+    #[prost(int64, tag = "3")]
+    pub sender: i64,
+    #[prost(uint64, optional, tag = "4")]
+    pub duration: Option<u64>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub audit_id: Vec<u8>,
+    #[prost(string, tag = "6")]
+    pub method: String,
+    /// Absent if it follows from the object.
+    #[prost(string, optional, tag = "7")]
+    pub path: Option<String>,
+    #[prost(string, tag = "8")]
+    pub query: String,
+    #[prost(string, tag = "9")]
+    pub verb: String,
+    #[prost(uint32, optional, tag = "10")]
+    pub status: Option<u32>,
+    /// Group, version, resource, subresource, namespace, name and prefix.
+    #[prost(string, repeated, tag = "11")]
+    pub object: Vec<String>,
+    #[prost(uint32, optional, tag = "12")]
+    pub port: Option<u32>,
+    #[prost(bool, tag = "13")]
+    pub has_effects: bool,
+    #[prost(message, repeated, tag = "14")]
+    pub effects: Vec<Effect>,
+    #[prost(bytes = "vec", tag = "15")]
+    pub session: Vec<u8>,
+    /// A [`Gap`] as JSON. Nothing else is set then.
+    #[prost(string, tag = "16")]
+    pub gap: String,
+    #[prost(string, tag = "17")]
+    pub traceparent: String,
+    #[prost(message, repeated, tag = "18")]
+    pub possible_effects: Vec<Effect>,
+    #[prost(string, repeated, tag = "19")]
+    pub truncated: Vec<String>,
+    /// Absent if it follows from the query.
+    #[prost(bool, optional, tag = "20")]
+    pub dry_run: Option<bool>,
+    #[prost(message, optional, tag = "21")]
+    pub folded: Option<Folded>,
+    /// Only `id` is set beside it.
+    #[prost(message, optional, tag = "22")]
+    pub coverage: Option<Coverage>,
+}
+
+/// Tags from 5 on are free.
+#[derive(Message)]
+pub struct Effect {
+    /// 0 for created, 1 for updated and 2 for deleted.
+    #[prost(uint32, tag = "1")]
+    pub op: u32,
+    /// Group, resource, namespace and name. Empty if it is the request's own object.
+    #[prost(string, repeated, tag = "2")]
+    pub object: Vec<String>,
+    #[prost(string, tag = "3")]
+    pub resource_version: String,
+    /// Microseconds after the row's time.
+    #[prost(sint64, optional, tag = "4")]
+    pub after: Option<i64>,
+}
+
+#[derive(Message)]
+pub struct Folded {
+    #[prost(uint64, tag = "1")]
+    pub count: u64,
+    #[prost(int64, tag = "2")]
+    pub until: i64,
+}
+
+/// A copy of a coverage record among the others, for export. The row's time is its end.
+#[derive(Message)]
+pub struct Coverage {
+    /// The id of a [`Part::Declaration`].
+    #[prost(int64, tag = "1")]
+    pub declaration: i64,
+    #[prost(int64, tag = "2")]
+    pub since: i64,
+    #[prost(string, optional, tag = "3")]
+    pub ended: Option<String>,
+}
+
+/// What many records have in common, and so is kept once.
+#[derive(Deserialize, Serialize)]
+pub enum Part {
+    Identity {
+        user: Option<User>,
+        impersonated: Option<User>,
+        certificate: Option<Certificate>,
+    },
+    Sender {
+        origin: Origin,
+        address: Option<IpAddr>,
+        user_agent: String,
+        forwarded_for: Vec<IpAddr>,
+        kubectl_command: String,
+    },
+    /// The JSON of a [`Declaration`].
+    Declaration(String),
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct User {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    pub groups: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Certificate {
+    pub subject: String,
+    pub issuer: String,
+    pub serial: String,
+    pub sha256: String,
+    pub not_after: Option<jiff::Timestamp>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Origin {
+    pub source: String,
+    pub cluster: Option<String>,
+    pub node: String,
+    pub server: Option<String>,
+    pub pid: Option<u32>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Gap {
+    pub cluster: Option<String>,
+    pub node: String,
+    pub from: jiff::Timestamp,
+    pub to: jiff::Timestamp,
+    /// Format 1 has none.
+    pub cause: Option<String>,
+    pub reason: String,
+    pub lost: Option<u64>,
+}
+
+/// What stays the same in a coverage record for as long as it goes on.
+#[derive(Deserialize, Serialize)]
+pub struct Declaration {
+    pub origin: Origin,
+    pub authority: Option<String>,
+    pub searching_since: Option<i64>,
+    /// The names of the guarantees that hold. One that is not listed does not.
+    pub guarantees: Vec<String>,
+    pub policy: serde_json::Value,
+}

@@ -1,0 +1,161 @@
+//! What many records share, such as their callers, and its form on disk.
+
+use std::{net::IpAddr, sync::Arc};
+
+use anyhow::{Result, bail};
+use uuid::Uuid;
+
+use super::disk;
+use crate::record::{Certificate, End, Guarantees, Origin, Proof, Schema, Source, Stretch, Time, User};
+
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub struct Identity {
+    pub user: Option<Arc<User>>,
+    pub impersonated: Option<Arc<User>>,
+    pub certificate: Option<Arc<Certificate>>,
+}
+
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub struct Sender {
+    pub origin: Origin,
+    pub address: Option<IpAddr>,
+    pub user_agent: String,
+    pub forwarded_for: Vec<IpAddr>,
+    pub kubectl_command: String,
+}
+
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub enum Part {
+    Identity(Identity),
+    Sender(Sender),
+    /// From [`declaration`].
+    Declaration(String),
+}
+
+fn encode_user(user: &User) -> disk::User {
+    let User { name, uid, groups, extra } = user.clone();
+    disk::User { name, uid, groups, extra }
+}
+
+fn decode_user(disk::User { name, uid, groups, extra }: disk::User) -> Arc<User> {
+    Arc::new(User { name, uid, groups, extra })
+}
+
+fn encode_certificate(certificate: &Certificate) -> disk::Certificate {
+    let Certificate { subject, issuer, serial, sha256, not_after } = certificate.clone();
+    disk::Certificate { subject, issuer, serial, sha256, not_after }
+}
+
+fn decode_certificate(certificate: disk::Certificate) -> Arc<Certificate> {
+    let disk::Certificate { subject, issuer, serial, sha256, not_after } = certificate;
+    Arc::new(Certificate { subject, issuer, serial, sha256, not_after })
+}
+
+fn encode_origin(Origin { source, cluster, node, server, pid }: &Origin) -> disk::Origin {
+    let source = match source {
+        Source::Ebpf => "ebpf",
+        Source::Proxy => "proxy",
+    };
+    disk::Origin {
+        source: source.into(),
+        cluster: cluster.as_deref().map(String::from),
+        node: node.to_string(),
+        server: server.as_deref().map(String::from),
+        pid: *pid,
+    }
+}
+
+pub fn decode_origin(disk::Origin { source, cluster, node, server, pid }: disk::Origin) -> Result<Origin> {
+    let source = match source.as_str() {
+        "ebpf" => Source::Ebpf,
+        "proxy" => Source::Proxy,
+        _ => bail!("its source is unknown"),
+    };
+    Ok(Origin { source, cluster: cluster.map(Into::into), node: node.into(), server: server.map(Into::into), pid })
+}
+
+impl Part {
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string(&match self.clone() {
+            Self::Identity(Identity { user, impersonated, certificate }) => disk::Part::Identity {
+                user: user.as_deref().map(encode_user),
+                impersonated: impersonated.as_deref().map(encode_user),
+                certificate: certificate.as_deref().map(encode_certificate),
+            },
+            Self::Sender(Sender { origin, address, user_agent, forwarded_for, kubectl_command }) => {
+                disk::Part::Sender {
+                    origin: encode_origin(&origin),
+                    address,
+                    user_agent,
+                    forwarded_for,
+                    kubectl_command,
+                }
+            }
+            Self::Declaration(json) => disk::Part::Declaration(json),
+        })?)
+    }
+
+    pub fn from_json(json: &str) -> Result<Self> {
+        Ok(match serde_json::from_str(json)? {
+            disk::Part::Identity { user, impersonated, certificate } => Self::Identity(Identity {
+                user: user.map(decode_user),
+                impersonated: impersonated.map(decode_user),
+                certificate: certificate.map(decode_certificate),
+            }),
+            disk::Part::Sender { origin, address, user_agent, forwarded_for, kubectl_command } => {
+                Self::Sender(Sender {
+                    origin: decode_origin(origin)?,
+                    address,
+                    user_agent,
+                    forwarded_for,
+                    kubectl_command,
+                })
+            }
+            disk::Part::Declaration(json) => Self::Declaration(json),
+        })
+    }
+}
+
+/// The JSON of what stays the same in a stretch for as long as it goes on.
+pub fn declaration(stretch: &Stretch) -> Result<String> {
+    let Guarantees { every_client, refusals_and_reads, authenticated_user, stored_writes, changed_fields } =
+        stretch.guarantees;
+    let guarantees = [
+        ("every-client", every_client),
+        ("refusals-and-reads", refusals_and_reads),
+        ("authenticated-user", authenticated_user),
+        ("stored-writes", stored_writes == Proof::Always),
+        ("changed-fields", changed_fields),
+    ];
+    Ok(serde_json::to_string(&disk::Declaration {
+        origin: encode_origin(&stretch.origin),
+        authority: stretch.authority.as_deref().map(String::from),
+        searching_since: stretch.searching_since.map(|time| time.0),
+        guarantees: guarantees.iter().filter(|(_, holds)| *holds).map(|(name, _)| name.to_string()).collect(),
+        policy: (*stretch.policy).clone(),
+    })?)
+}
+
+/// The reverse of [`declaration`], with what does change.
+pub fn stretch(id: Uuid, declaration: &str, from: Time, to: Time, ended: Option<&str>) -> Result<Stretch> {
+    let declaration: disk::Declaration = serde_json::from_str(declaration)?;
+    let holds = |name: &str| declaration.guarantees.iter().any(|listed| listed == name);
+    Ok(Stretch {
+        schema: Schema::default(),
+        id,
+        from,
+        to,
+        end: ended.map(|code| code.parse().unwrap_or(End::Stopped)),
+        guarantees: Guarantees {
+            every_client: holds("every-client"),
+            refusals_and_reads: holds("refusals-and-reads"),
+            authenticated_user: holds("authenticated-user"),
+            stored_writes: if holds("stored-writes") { Proof::Always } else { Proof::Sometimes },
+            changed_fields: holds("changed-fields"),
+        },
+        origin: decode_origin(declaration.origin)?,
+        authority: declaration.authority.map(Into::into),
+        searching_since: declaration.searching_since.map(Time),
+        policy: Arc::new(declaration.policy),
+    })
+}
