@@ -5,5 +5,8 @@ mod checks;
 mod cluster;
 mod export;
 mod faults;
+mod limits;
+mod oracle;
 mod proxy;
 mod queries;
+mod truth;

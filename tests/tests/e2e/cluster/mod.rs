@@ -1,3 +1,4 @@
 mod api;
 mod chart;
 mod plugin;
+mod released;
