@@ -12,6 +12,8 @@ namespace:
   # If that is not the release's namespace: create it, with the Pod Security label `privileged`.
   create: true
 
+# The cluster's name in each record. Empty for one made from its certificate authority.
+clusterName: ""
 # `writes` or `all`.
 record: writes
 # An audit.k8s.io/v1 Policy, in place of `record`: as YAML here, or with --set-file policy=FILE.

@@ -249,26 +249,28 @@ impl Outlet {
         }
     }
 
-    /// Writes this sink's own gaps, and after them `batch`, which may hold a coverage record.
+    /// Writes `batch` between this sink's own gaps: for what it missed before, and for what did not fit after.
     fn write(&self, sink: &mut dyn Sink, failure: &mut Failure, mut batch: Batch, overflow: Option<Arc<Record>>) {
-        let count = batch.records.len();
         let reason = || format!("the {} output failed: {}", self.name, failure.cause.as_deref().unwrap_or_default());
         let missed = failure.missed.take(&self.settings, GapCause::OutputFailed, reason);
-        batch.records.splice(..0, missed.into_iter().chain(overflow));
+        let first = usize::from(missed.is_some());
+        let queued = first..first + batch.records.len();
+        batch.records.splice(..0, missed);
+        batch.records.extend(overflow);
         match sink.write(&batch) {
             Ok(()) if failure.cause.take().is_some() => tracing::info!("the {} output works again", self.name),
             Ok(()) => {}
             Err(error) => {
-                let (own_gaps, records) = batch.records.split_at(batch.records.len() - count);
-                own_gaps.iter().for_each(|gap| failure.missed.add(gap));
-                records.iter().for_each(|record| self.miss(&mut failure.missed, record));
+                let own_gaps = batch.records[..queued.start].iter().chain(&batch.records[queued.end..]);
+                own_gaps.for_each(|gap| failure.missed.add(gap));
+                batch.records[queued.clone()].iter().for_each(|record| self.miss(&mut failure.missed, record));
                 failure.coverage.extend(batch.coverage);
                 if failure.cause.replace(format!("{error:#}")).is_none() {
                     tracing::error!("the {} output failed, and what it misses becomes a gap: {error:#}", self.name);
                 }
             }
         }
-        self.waiting.dec_by(batch.records.iter().rev().take(count).filter(|record| record.is_counted()).count() as i64);
+        self.waiting.dec_by(batch.records[queued].iter().filter(|record| record.is_counted()).count() as i64);
     }
 }
 
@@ -336,7 +338,7 @@ mod tests {
             Record::Gap(Gap::new(&"".into(), Time(from), Time(to), cause, reason).losing(lost))
         };
         assert_eq!(*batch[0], gap(1, 1, GapCause::OutputFailed, "the gate output failed: no space", 1));
-        assert_eq!(*batch[1], gap(3, 5, GapCause::OutputTooSlow, "the gate output was too slow", 3));
-        assert_eq!(batch[2].time(), Time(2));
+        assert_eq!(*batch[2], gap(3, 5, GapCause::OutputTooSlow, "the gate output was too slow", 3));
+        assert_eq!(batch[1].time(), Time(2));
     }
 }

@@ -33,6 +33,16 @@ impl<W: Write> Screen<W> {
         writeln!(self.out, "{style}{}{style:#}", escape(text))
     }
 
+    /// Breaks the text between words to fit the terminal.
+    fn paragraph(&mut self, style: Style, text: &str) -> io::Result<()> {
+        let Some(width) = self.width else { return self.say(style, text) };
+        let options = textwrap::Options::new(width.into())
+            .subsequent_indent("  ")
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::wrap(&escape(text), options).iter().try_for_each(|line| self.say(style, line))
+    }
+
     fn table(&mut self, header: &[&str], rows: Vec<Vec<String>>) -> io::Result<()> {
         let mut table = Table::new();
         table
@@ -53,7 +63,7 @@ impl<W: Write> Screen<W> {
     }
 
     pub fn hints(&mut self, hints: &[Hint]) -> io::Result<()> {
-        hints.iter().try_for_each(|hint| self.say(Style::new(), &hints::hint(hint)))
+        hints.iter().try_for_each(|hint| self.paragraph(Style::new(), &hints::hint(hint)))
     }
 
     /// The first is the answer, and stands out.
@@ -136,13 +146,16 @@ impl<W: Write> Screen<W> {
     }
 
     pub fn coverage(&mut self, coverage: &Coverage) -> io::Result<()> {
-        self.say(if coverage.is_complete() { Style::new() } else { WARNING }, &coverage::headline(coverage))?;
+        self.paragraph(if coverage.is_complete() { Style::new() } else { WARNING }, &coverage::headline(coverage))?;
         let hidden = coverage.gaps.len().saturating_sub(MOST_GAPS);
         let limits = coverage.limits.iter().map(coverage::limit);
         let more = (hidden > 0).then(|| format!("{hidden} earlier gaps, which -o json lists"));
         let gaps = coverage.gaps[hidden..].iter().map(coverage::gap);
-        limits.chain(more).chain(gaps).try_for_each(|limit| self.say(Style::new(), &format!("- {limit}")))?;
-        coverage.notes.iter().try_for_each(|note| self.say(Style::new(), &format!("Note: {}.", coverage::note(note))))
+        limits.chain(more).chain(gaps).try_for_each(|limit| self.paragraph(Style::new(), &format!("- {limit}")))?;
+        coverage
+            .notes
+            .iter()
+            .try_for_each(|note| self.paragraph(Style::new(), &format!("Note: {}.", coverage::note(note))))
     }
 }
 

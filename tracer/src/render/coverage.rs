@@ -10,14 +10,14 @@ use crate::{
 
 fn left_out(LeftOut { nodes, omissions }: &LeftOut) -> String {
     let name = |omission: &Omission| match omission {
-        Omission::Reads => "reads (but for those refused with 401 or 403)",
-        Omission::Reviews => "token and access reviews",
+        Omission::Reads => "allowed reads",
+        Omission::Reviews => "access reviews",
         Omission::LeaseRenewals => "Lease renewals",
         Omission::SomeWrites => "some writes that could match, by its policy",
         Omission::SomeReads => "some reads that could match, by its policy",
     };
     format!(
-        "the recording on {} leaves out {}; a capture with --record all has them",
+        "the recording on {} leaves out {}; --record all keeps them",
         words::few(nodes),
         words::all_of(omissions.iter().map(name))
     )

@@ -4,8 +4,12 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use rusqlite::Connection;
 
-use super::Shelf;
+use super::{Shelf, file_bytes};
+
+/// Room for the small files beside the store.
+const OTHER_FILES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -45,7 +49,7 @@ impl Limits {
     /// visible in a full store, and can never push another record out. Routine records keep an
     /// eighth if they need it, so that a full store still shows the latest refusals.
     pub(super) fn shelves_to_shorten(&self, usage: Usage) -> &'static [Shelf] {
-        let room = self.max_bytes - self.wal_bytes() - self.step_bytes();
+        let room = self.max_bytes - self.wal_bytes() - self.step_bytes() - OTHER_FILES;
         let unused_by_noise = (room / 16).checked_sub(2 * (usage.noise + usage.counts));
         match unused_by_noise {
             _ if usage.total + unused_by_noise.unwrap_or(0) <= room => &[],
@@ -53,6 +57,19 @@ impl Limits {
             Some(_) if usage.routine > room / 8 => &[Shelf::Routine, Shelf::Changes, Shelf::Noise, Shelf::Counts],
             Some(_) => &[Shelf::Changes, Shelf::Routine, Shelf::Noise, Shelf::Counts],
         }
+    }
+
+    /// Makes room in the log for one more transaction. SQLite does that by itself only if no question is reading.
+    pub(super) fn restart_log_if_long(&self, db: &Connection, folder: &Path) -> Result<()> {
+        let size = file_bytes(folder, "-wal");
+        if size > self.wal_bytes() / 2 {
+            let is_blocked: bool = db.query_row("PRAGMA wal_checkpoint(RESTART)", [], |row| row.get(0))?;
+            ensure!(
+                size <= self.wal_bytes() + (32 << 20) || !is_blocked,
+                "another program keeps a read open on the store, so its log cannot be cut; close that program"
+            );
+        }
+        Ok(())
     }
 
     /// Fails if nothing more should be written now.

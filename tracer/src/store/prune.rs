@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::{
@@ -62,18 +62,13 @@ pub fn prune(writer: &mut Writer, limits: &Limits, folder: &Path) -> Result<Prog
         if has_room && start.elapsed() > TURN {
             break;
         }
+        limits.restart_log_if_long(db, folder)?;
         progress = pruning.step(usage)?;
     }
 
-    let wal = || file_bytes(folder, "-wal");
     // The file itself gets shorter only at a checkpoint.
-    let is_file_long = progress == Progress::Done && file_bytes(folder, "") > limits.max_bytes - limits.wal_bytes();
-    if wal() > limits.wal_bytes() || is_file_long {
+    if progress == Progress::Done && file_bytes(folder, "") > limits.max_bytes - limits.wal_bytes() {
         db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-        ensure!(
-            wal() <= limits.wal_bytes() + (32 << 20),
-            "another program keeps a read open on the store, so its log cannot be cut; close that program"
-        );
     }
     Ok(progress)
 }
@@ -117,7 +112,7 @@ impl Pruning<'_> {
         let step = self.limits.step_bytes() / PAGE;
         let spare = self.free_pages()?.saturating_sub(step);
         if spare > 0 {
-            let mut vacuum = self.db.prepare(&format!("PRAGMA incremental_vacuum({})", spare.min(step)))?;
+            let mut vacuum = self.db.prepare(&format!("PRAGMA incremental_vacuum({})", spare.min(step / 2)))?;
             vacuum.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
         }
         Ok(spare > 0 && self.free_pages()? < spare + step)

@@ -161,6 +161,7 @@ impl Store {
         // Pruning comes first, so that an error always means that the batch was not written.
         self.make_room(writer, batch.records.iter().map(|record| record.weight()).sum())?;
         self.limits.check_room(&self.folder)?;
+        self.limits.restart_log_if_long(&writer.db, &self.folder)?;
         writer.append(batch)?;
         self.metrics.last_stored.set(writer.next_seq - 1);
         self.metrics.store_bytes.set(self.bytes().cast_signed());

@@ -69,13 +69,13 @@ impl Writer {
         let mut db = Connection::open(folder.join(FILE))?;
         db.busy_timeout(Duration::from_secs(2))?;
         db.set_prepared_statement_cache_capacity(96);
-        let wal_bytes = limits.wal_bytes();
+        let log_bytes = limits.wal_bytes() / 2;
         // With NORMAL a commit survives a kill, and waits for no fsync on the disk that etcd uses.
         db.execute_batch(&format!(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
              PRAGMA temp_store = MEMORY;
-             PRAGMA cache_size = -4096; PRAGMA journal_size_limit = {wal_bytes}; PRAGMA wal_autocheckpoint = {};",
-            wal_bytes / 2 / 4096
+             PRAGMA cache_size = -4096; PRAGMA journal_size_limit = {log_bytes}; PRAGMA wal_autocheckpoint = {};",
+            log_bytes / 4096
         ))?;
         migrations().to_latest(&mut db)?;
         let start = db.transaction_with_behavior(TransactionBehavior::Immediate)?;

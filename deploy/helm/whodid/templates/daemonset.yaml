@@ -54,6 +54,9 @@ spec:
           args:
             - agent
             - --output={{ .Values.output }}
+            {{- with .Values.clusterName }}
+            - {{ print "--cluster-name=" . | quote }}
+            {{- end }}
             {{- if .Values.policy }}
             - --policy=/etc/whodid/policy/policy.yaml
             {{- else }}

@@ -26,10 +26,11 @@ fn it_takes_typed_calls_and_refuses_the_rest() -> Result<()> {
         scene.admin.get(&format!("/{0}?labelSelector={0}", "x".repeat(4000)))?;
     }
 
+    // This call waits until the capture has vouched for the present.
+    let extent = Reply::of(request(&json!({"extent": {}})))?.ok()?.body;
+    assert_eq!(json!([extent["watches"][0]["origin"]["node"], extent["watches"][0]["until"]]), json!(["cp-1", null]));
     let page = Reply::of(request(&records(json!({"users": [sql], "names": [{"is": sql}]}), &Value::Null)))?.ok()?.body;
     assert_eq!(page, json!({"items": [], "next": null}));
-    let extent = Reply::of(request(&json!({"extent": {}})))?.ok()?.body;
-    assert_eq!(extent["watches"][0]["origin"]["node"], "cp-1");
     // What is too much for one page comes in several.
     let (mut after, mut pages, mut all) = (Value::Null, 0, vec![]);
     while pages == 0 || !after.is_null() {
@@ -37,7 +38,7 @@ fn it_takes_typed_calls_and_refuses_the_rest() -> Result<()> {
         all.extend(page["items"].as_array().cloned().unwrap());
         (after, pages) = (page["next"].take(), pages + 1);
     }
-    assert!(pages > 1 && all.len() == 502 && all[..] == scene.log("")?[..502], "{pages} pages, {} records", all.len());
+    assert!(pages > 1 && all.len() == 501 && all == scene.log("")?, "{pages} pages, {} records", all.len());
 
     let extent = json!({"extent": {}});
     for (request, status, cause) in [

@@ -88,7 +88,7 @@ fn values_become_flags_that_the_agent_takes() -> Result<()> {
     let cluster = Cluster::start()?;
     let (folder, collector) = (cluster.base.folder(), free_port()?);
     let values = json!({
-        "output": "json", "store": {"retention": "36h", "maxSize": "200Mi", "minFreeSpace": "1M"},
+        "output": "json", "clusterName": "prod eu", "store": {"retention": "36h", "maxSize": "200Mi", "minFreeSpace": "1M"},
         "metrics": {"port": free_port()?}, "query": {"port": free_port()?},
         "otlp": {
             "endpoint": format!("https://127.0.0.1:{collector}"), "protocol": "grpc", "signals": ["traces", "logs"],
@@ -136,6 +136,7 @@ fn values_become_flags_that_the_agent_takes() -> Result<()> {
     assert_eq!(headers["valueFrom"]["secretKeyRef"], json!({"name": "otlp", "key": "headers"}));
 
     let agent = Capture::start(&cluster.base, &mut agent, &folder.join("data"))?;
-    assert_eq!(agent.record(cluster.server.admin.get(&format!("{SECRETS}/none"))?.audit_id())?["verb"], "get");
+    let record = agent.record(cluster.server.admin.get(&format!("{SECRETS}/none"))?.audit_id())?;
+    assert_eq!(json!([record["verb"], record["cluster"]]), json!(["get", "prod eu"]));
     Ok(())
 }

@@ -1,4 +1,5 @@
 mod audit;
+mod coverage;
 mod delivery;
 mod metrics;
 mod otlp;

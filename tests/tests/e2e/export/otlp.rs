@@ -74,6 +74,9 @@ fn attributes_arrive(protocol: &str, with_agent: bool) -> Result<()> {
         "whodid.effect.op": "created", "whodid.effect.resource": "secrets", "whodid.effect.namespace": "default",
         "whodid.effect.name": "s", "whodid.effect.resource_version": reply.meta("resourceVersion"),
     });
+    if let Some(time) = record["effects"][0].get("time") {
+        effect["whodid.effect.time"] = time.clone();
+    }
     assert_eq!(log["attributes"]["whodid.effects"], json!([effect]));
     effect["name"] = json!("whodid.effect");
     assert_eq!(span["events"], json!([effect]));

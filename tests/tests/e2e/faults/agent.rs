@@ -11,7 +11,7 @@ use lab::{
     process::Signal,
 };
 
-use super::{PAUSE, stored, wait_for_coverage};
+use super::{PAUSE, stored};
 use crate::checks::refused;
 
 #[test]
@@ -23,7 +23,6 @@ fn killed_frozen_and_started_twice() -> Result<()> {
     let command = || whodid(&format!("agent --ring-buffer-size 128KiB --pid {}", server.process.pid()));
     let mut agent = Capture::start(base, &mut command()?, &folder)?;
     let mut twin = Capture::agent(base, server, "")?;
-    wait_for_coverage(|| whodid(""), &folder)?;
     let load = ledger.load(base, &server.endpoint, PAUSE)?;
 
     load.pass(100)?;
@@ -71,7 +70,6 @@ fn attached_and_detached(times: usize) -> Result<()> {
         || Capture::start(base, &mut whodid(&format!("agent -o none --pid {}", server.process.pid()))?, &folder);
     let mut agent = start()?;
     assert!(!is_unpatched(server.process.pid())?);
-    wait_for_coverage(|| whodid(""), &folder)?;
     let load = ledger.load(base, &server.endpoint, PAUSE * 10)?;
     for round in 1..times {
         thread::sleep(Duration::from_millis(round as u64 * 37 % 200));

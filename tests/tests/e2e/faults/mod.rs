@@ -8,7 +8,7 @@ mod server;
 use std::{process::Command, time::Duration};
 
 use anyhow::Result;
-use lab::{capture::json_lines, process::output};
+use lab::capture::json_lines;
 use serde_json::Value;
 
 const PAUSE: Duration = Duration::from_millis(20);
@@ -19,11 +19,4 @@ fn stored(mut whodid: Command, folder: &std::path::Path) -> Result<Vec<Value>> {
     let notes = json_lines(&String::from_utf8(answer.stderr)?)?;
     let gaps = notes[0]["coverage"]["gaps"].as_array().cloned().unwrap();
     Ok([json_lines(&String::from_utf8(answer.stdout)?)?, gaps].concat())
-}
-
-/// Waits until a new store vouches for the present, since it knows nothing from before.
-fn wait_for_coverage(whodid: impl Fn() -> Result<Command>, folder: &std::path::Path) -> Result<()> {
-    lab::wait_until("the first watch", || {
-        Ok(output(whodid()?.args(["top", "--data-dir"]).arg(folder))?.contains("no gaps"))
-    })
 }

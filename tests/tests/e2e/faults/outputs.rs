@@ -17,7 +17,7 @@ use lab::{
     process::{PidNamespace, Process, Signal, free_port, output},
 };
 
-use super::{PAUSE, stored, wait_for_coverage};
+use super::{PAUSE, stored};
 
 #[test]
 fn the_disk_fills_while_stdout_blocks_and_the_collector_hangs() -> Result<()> {
@@ -36,7 +36,6 @@ fn the_disk_fills_while_stdout_blocks_and_the_collector_hangs() -> Result<()> {
     command.arg(format!("--otlp-endpoint=http://{}", collector.local_addr()?));
     let mut agent = Process::spawn(&mut command, &base.fresh_path("whodid.log"))?;
     agent.wait_for_log("ready")?;
-    wait_for_coverage(whodid, &disk)?;
 
     let load = ledger.load(&base, &server.endpoint, PAUSE)?;
     load.pass(200)?;

@@ -14,7 +14,11 @@ use super::{MIB, answer_when_caught_up, items, peak_bytes};
 
 /// The name and length of each text within `value` that is longer than it may be.
 fn overlong(field: &str, value: &Value) -> Vec<(String, usize)> {
-    let limit = if matches!(field, ".path" | ".query") { 4096 } else { 1024 };
+    let limit = match field {
+        ".path" | ".query" => 4096,
+        ".effects.name" => 2048,
+        _ => 1024,
+    };
     match value {
         Value::String(text) if text.len() > limit => vec![(field.into(), text.len())],
         Value::Array(items) => items.iter().flat_map(|item| overlong(field, item)).collect(),

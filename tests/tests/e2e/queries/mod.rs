@@ -1,3 +1,4 @@
+mod clusters;
 mod commands;
 mod reports;
 mod store;

@@ -60,7 +60,7 @@ fn the_garbage_collector_follows_a_deletion() -> Result<()> {
     scene.kubectl("create configmap bystander")?;
     scene.kubectl("delete configmap bystander")?;
     gone(&scene, &format!("{PODS}/{pod}"))?;
-    let cause = "Inferred: it went with its owner, probably deployments.apps default/web, which tidy deleted";
+    let cause = "The cause was not seen";
     says(
         &scene.ask(&format!("pod/{pod}"))?,
         &["Deleted by service account kube-system/generic-garbage-collector", cause],

@@ -49,9 +49,7 @@ fn fifty_kills_lose_at_most_a_second_each_and_say_so() -> Result<()> {
             &folder,
         )
     };
-    let mut first = start()?;
-    wait_until("the first watch", || Ok(ask(&folder, "top")?.contains("no gaps")))?;
-    first.terminate()?;
+    start()?.terminate()?;
 
     let (writes, lives) = thread::scope(|scope| {
         let load = scope.spawn(|| {
@@ -197,7 +195,9 @@ fn size_age_and_free_space_bound_it() -> Result<()> {
     }
     scene.admin.post(SECRETS, &secret("last"))?.ok()?;
     says(&scene.ask("secret/last")?, &["Created by"]);
-    says(&scene.ask(&format!("secret/first --since {since}"))?, &["No attempt", "begins only at"]);
+    // The reads have made room, and the earlier write has outlasted them.
+    says(&scene.ask(&format!("secret/first --since {since}"))?, &["Created by"]);
+    says(&scene.ask(&format!("top --since {since}"))?, &["incomplete", "is full, and has dropped"]);
 
     let brief = Scene::on(scene.cluster, Mode::Proxy, "--retention 2s")?;
     brief.admin.post(SECRETS, &secret("old"))?.ok()?;

@@ -214,7 +214,7 @@ fn the_rotation_that_did_nothing() -> Result<()> {
     says(&ask("untouched")?, &["may have been meant for it", "Possible attempts", "create 403", "by intern"]);
     scene.capture.terminate()?;
     let answer = lab::process::output(&mut scene.command(&format!("configmap/other {since}"))?)?;
-    says(&answer, &["whodid was not watching", "incomplete", "a gap on cp-1", "whodid was not recording"]);
+    says(&answer, &["whodid was not watching", "incomplete", "a gap on cp-1", "whodid is still not recording"]);
     Ok(())
 }
 

@@ -33,6 +33,8 @@ const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 const BATCH: usize = 8192;
 /// Under lasting overload, one gap is reported for each such stretch.
 const GAP_SPAN: Duration = Duration::from_secs(1);
+/// The most by which the two clocks may be read apart.
+const CLOCK_ERROR: Duration = Duration::from_micros(100);
 /// A transaction that began before the probes were attached has ended within this time.
 const EARLIER_WRITES: Duration = Duration::from_secs(60);
 
@@ -66,7 +68,7 @@ impl Clocks {
         loop {
             let clocks = Self { monotonic_nanos: monotonic_nanos(), wall: Time::now() };
             tries += 1;
-            if monotonic_nanos().saturating_sub(clocks.monotonic_nanos) < 100_000 || tries == 4 {
+            if monotonic_nanos().saturating_sub(clocks.monotonic_nanos) < CLOCK_ERROR.as_nanos() as u64 || tries == 4 {
                 return clocks;
             }
         }
@@ -103,7 +105,7 @@ impl Trace {
             }
             last_seen_alive = now;
             let count = self.drain(false)?;
-            let oldest_open = self.assembler.oldest_open().unwrap_or(now);
+            let oldest_open = self.assembler.oldest_open().map_or(now, |arrival| arrival.minus(CLOCK_ERROR));
             self.vouch(oldest_open.min(self.read_until).min(self.accounted), None);
             if count < BATCH {
                 if count > 0 {
