@@ -14,7 +14,7 @@ pub(super) enum Choice<'a> {
     Named(&'a [Pattern]),
     /// Nothing says which, so there must be only one.
     Only,
-    /// In each archive the cluster of one of these authorities, or else the one that it recorded last.
+    /// In each archive the cluster of one of these authorities, or else the one that it records or recorded last.
     Current(&'a [Arc<str>]),
 }
 
@@ -67,6 +67,7 @@ impl Member {
             Choice::Current(authorities) if self.holds(authorities) == Some(true) => {
                 has_authority(stretch, authorities)
             }
+            Choice::Current(_) if self.extent.ongoing().next().is_some() => stretch.end.is_none(),
             Choice::Current(_) => stretches.iter().all(|other| other.to <= stretch.to),
         };
         stretches.iter().filter(is_chosen).filter_map(|stretch| aliases.cluster(self, stretch)).collect()
@@ -99,6 +100,13 @@ impl Member {
 }
 
 impl Archives {
+    /// Whether nothing in `choice` tells the archives' clusters apart.
+    fn is_ambiguous(&self, aliases: &Aliases, choice: Choice) -> bool {
+        let Choice::Current(authorities) = choice else { return true };
+        let has_several = |member: &Member| member.chosen(aliases, choice).len() > 1;
+        self.members.iter().any(|member| member.holds(authorities) != Some(true) && has_several(member))
+    }
+
     pub(super) fn choose_clusters(&mut self, choice: Choice) -> Result<()> {
         let aliases = Aliases::of(self.members.iter());
         let all: BTreeSet<_> = self.members.iter().flat_map(|member| member.chosen(&aliases, Choice::Only)).collect();
@@ -114,7 +122,7 @@ impl Archives {
                 Some(pattern) => bail!("no cluster matches --cluster-name {pattern}; the records are of {list}"),
                 None => {}
             }
-        } else if matches!(choice, Choice::Only) && all.len() > 1 {
+        } else if self.is_ambiguous(&aliases, choice) && all.len() > 1 {
             bail!("the records are of several clusters: {list}; choose with --cluster-name, where '*' takes them all");
         }
         for mut member in std::mem::take(&mut self.members) {

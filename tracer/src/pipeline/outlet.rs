@@ -138,8 +138,11 @@ impl Outlet {
     }
 
     pub fn push(&self, record: &Arc<Record>, weight: usize) {
+        // The last quarter is kept from callers with no credential, so that their flood crowds out no real change.
+        let is_noise = record.request().is_some_and(|request| request.is_unauthenticated() && !request.succeeded());
+        let room = if is_noise { QUEUE_BYTES / 4 * 3 } else { QUEUE_BYTES };
         let mut queue = self.queue.lock();
-        if queue.weight >= QUEUE_BYTES {
+        if queue.weight >= room {
             return self.miss(&mut queue.overflow, record);
         }
         self.waiting.inc_by(record.is_counted().into());
@@ -340,5 +343,24 @@ mod tests {
         assert_eq!(*batch[0], gap(1, 1, GapCause::OutputFailed, "the gate output failed: no space", 1));
         assert_eq!(*batch[2], gap(3, 5, GapCause::OutputTooSlow, "the gate output was too slow", 3));
         assert_eq!(batch[1].time(), Time(2));
+    }
+
+    #[test]
+    fn a_flood_of_refusals_leaves_room_for_a_real_change() {
+        let (verdict, verdicts) = mpsc::channel();
+        let (written, batches) = mpsc::channel();
+        let sink = Box::new(Gated { written, verdicts });
+        let outlet =
+            Outlet::start(Settings::default(), sink, vec![], &Metrics::default(), &Shutdown::default()).unwrap();
+        let push = |status| {
+            let request = Request { status: Some(status), ..Request::default() };
+            outlet.push(&Arc::new(Record::Request(request)), QUEUE_BYTES / 8)
+        };
+        push(200);
+        batches.recv().unwrap();
+        (0..100).for_each(|_| push(401));
+        push(201);
+        verdict.send(true).unwrap();
+        assert!(batches.recv().unwrap().iter().any(|record| record.request().is_some_and(Request::succeeded)));
     }
 }

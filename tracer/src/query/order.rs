@@ -1,6 +1,6 @@
 //! Puts stored changes into etcd's order, which holds where the nodes' clocks disagree.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use crate::{
     archive::Filter,
@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// After a restore of etcd, versions start again. Clocks are not this far apart.
-const SKEW_SECONDS: u64 = 3600;
+pub const MOST_SKEW: Duration = Duration::from_secs(3600);
 
 /// A change's index among the records, and its resourceVersion.
 struct Place {
@@ -42,7 +42,7 @@ fn within_groups(records: &mut [Record], filter: &Filter, group: fn(&Effect) -> 
 }
 
 fn sort_places(records: &mut [Record], places: &[Place]) {
-    let runs = places.chunk_by(|a, b| records[b.index].time().since(records[a.index].end()).as_secs() < SKEW_SECONDS);
+    let runs = places.chunk_by(|a, b| records[b.index].time().since(records[a.index].end()) < MOST_SKEW);
     for run in runs.filter(|run| !run.is_sorted_by_key(|place| place.version)).collect::<Vec<_>>() {
         let placeholder = || Record::Gap(Default::default());
         let take = |place: &Place| (place.version, std::mem::replace(&mut records[place.index], placeholder()));

@@ -118,6 +118,11 @@ impl Request {
         self.status.is_some_and(|status| status < 300)
     }
 
+    /// Whether it came with no credential, or with one that the server did not accept or was not seen to.
+    pub fn is_unauthenticated(&self) -> bool {
+        self.user.as_ref().is_none_or(|user| user.name == User::ANONYMOUS)
+    }
+
     /// Empty if there is none.
     pub fn subresource(&self) -> &str {
         self.object.as_ref().map_or("", |object| &object.subresource)

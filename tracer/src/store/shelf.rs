@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     k8s::resources,
     pipeline::policy::is_lease_renewal,
-    record::{Action, Op, Record, Request, Time, User},
+    record::{Action, Op, Record, Request, Time},
 };
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize, strum::IntoStaticStr)]
@@ -63,7 +63,7 @@ impl Shelf {
         };
         let action = record.verdict().action;
         let has_acted = record.all_effects().next().is_some() || action.is_change() || action == Action::Connected;
-        if !has_acted && request.user.as_ref().is_none_or(|user| user.name == User::ANONYMOUS) {
+        if !has_acted && request.is_unauthenticated() {
             return Self::Noise;
         }
         let may_have_changed = has_acted || (action == Action::Unknown && request.intent().is_change());
@@ -117,7 +117,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::record::{Effect, ObjectRef};
+    use crate::record::{Effect, ObjectRef, User};
 
     #[test]
     fn only_what_may_have_changed_the_cluster_is_kept_longest() {

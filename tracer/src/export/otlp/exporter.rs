@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::{
     config::Config,
     encode::Encoder,
-    transport::{Delivery, Transport},
+    transport::{Receipt, Transport},
 };
 use crate::{
     metrics::Metrics,
@@ -105,7 +105,7 @@ impl Exporter {
 
     fn offer_gap(&mut self) {
         if let Some(gap) = self.owed.take()
-            && self.send(&[&Record::Gap(gap.clone())]) != (Delivery::Taken { rejected: 0 })
+            && self.send(&[&Record::Gap(gap.clone())]) != (Receipt::Taken { rejected: 0 })
         {
             self.owed = Some(gap);
         }
@@ -138,14 +138,14 @@ impl Exporter {
         let from = records.iter().map(|record| record.time()).min();
         let Some((from, to)) = from.zip(records.iter().map(|record| record.end()).max()) else { return };
         let (lost, reason) = match self.send(records) {
-            Delivery::Taken { rejected } => {
+            Receipt::Taken { rejected } => {
                 (rejected.min(records.len() as u64), "the collector rejected some of a request".into())
             }
-            Delivery::TooLarge if records.len() > 1 => {
+            Receipt::TooLarge if records.len() > 1 => {
                 return records.chunks(records.len().div_ceil(2)).for_each(|half| self.deliver(half));
             }
-            Delivery::TooLarge => (1, "the collector found it too large".into()),
-            Delivery::Refused(cause) | Delivery::TryLater { cause, .. } => {
+            Receipt::TooLarge => (1, "the collector found it too large".into()),
+            Receipt::Refused(cause) | Receipt::TryLater { cause, .. } => {
                 (records.len() as u64, format!("the collector refused them: {cause}"))
             }
         };
@@ -155,12 +155,12 @@ impl Exporter {
         }
     }
 
-    fn send(&mut self, records: &[&Record]) -> Delivery {
+    fn send(&mut self, records: &[&Record]) -> Receipt {
         let message = self.encoder.encode(records);
         let mut pause = FIRST_PAUSE;
         loop {
             match self.transport.send(&message) {
-                Delivery::TryLater { cause, after } => {
+                Receipt::TryLater { cause, after } => {
                     self.warn(&format!("{cause}; trying again"));
                     // The jitter keeps a fleet from coming back at one instant.
                     let jittered = pause.mul_f64(0.5 + (Time::now().0 % 1000) as f64 / 2000.0);

@@ -29,7 +29,7 @@ const MAX_ANSWER: usize = 1 << 20;
 
 /// A collector's own words may repeat our headers, so only its codes are kept.
 #[derive(Debug, PartialEq)]
-pub enum Delivery {
+pub enum Receipt {
     /// All but `rejected`, which must not be sent again.
     Taken {
         rejected: u64,
@@ -93,17 +93,17 @@ impl Transport {
         })
     }
 
-    pub fn send(&mut self, message: &[u8]) -> Delivery {
+    pub fn send(&mut self, message: &[u8]) -> Receipt {
         let was_open = self.client.is_some();
         match self.call(message) {
             Ok(outcome) => outcome,
             // Nothing watches a connection between calls, so the collector may have closed it long ago.
             Err(error) if was_open && !error.is::<tokio::time::error::Elapsed>() => self.send(message),
-            Err(error) => Delivery::TryLater { cause: format!("{error:#}"), after: None },
+            Err(error) => Receipt::TryLater { cause: format!("{error:#}"), after: None },
         }
     }
 
-    fn call(&mut self, message: &[u8]) -> Result<Delivery> {
+    fn call(&mut self, message: &[u8]) -> Result<Receipt> {
         let client = self.client.take().map_or_else(|| connect(&self.config), Ok)?;
         let request = self.request(message)?;
         let exchange = async {
@@ -118,7 +118,7 @@ impl Transport {
             .block_on(async { tokio::time::timeout(self.config.timeout, exchange).await })
             .context("it did not answer in time")??;
         let Some((head, body)) = answer else {
-            return Ok(Delivery::Refused("its answer is too large; check the endpoint".into()));
+            return Ok(Receipt::Refused("its answer is too large; check the endpoint".into()));
         };
         self.client = Some(client);
         Ok(match self.config.protocol {
@@ -162,12 +162,12 @@ impl Transport {
 }
 
 /// The answers for traces and for logs have the same fields.
-fn taken(answer: &[u8]) -> Delivery {
+fn taken(answer: &[u8]) -> Receipt {
     let partial = ExportTraceServiceResponse::decode(answer).ok().and_then(|answer| answer.partial_success);
-    Delivery::Taken { rejected: partial.map_or(0, |partial| partial.rejected_spans.max(0).cast_unsigned()) }
+    Receipt::Taken { rejected: partial.map_or(0, |partial| partial.rejected_spans.max(0).cast_unsigned()) }
 }
 
-fn http_outcome(status: StatusCode, headers: &HeaderMap, answer: &[u8]) -> Delivery {
+fn http_outcome(status: StatusCode, headers: &HeaderMap, answer: &[u8]) -> Receipt {
     let after = || {
         let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
         let until_date = || {
@@ -182,9 +182,9 @@ fn http_outcome(status: StatusCode, headers: &HeaderMap, answer: &[u8]) -> Deliv
     };
     match status.as_u16() {
         200..300 => taken(answer),
-        413 => Delivery::TooLarge,
-        429 | 502..=504 => Delivery::TryLater { cause: format!("it answered {status}"), after: after() },
-        _ => Delivery::Refused(format!("it answered {status}")),
+        413 => Receipt::TooLarge,
+        429 | 502..=504 => Receipt::TryLater { cause: format!("it answered {status}"), after: after() },
+        _ => Receipt::Refused(format!("it answered {status}")),
     }
 }
 
@@ -228,7 +228,7 @@ fn grpc_message(frame: &[u8]) -> Vec<u8> {
     message
 }
 
-fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Delivery {
+fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Receipt {
     const RESOURCE_EXHAUSTED: u8 = 8;
     let text = |name| trailers.get(name).and_then(|value| value.to_str().ok());
     let after = || {
@@ -241,19 +241,19 @@ fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Delivery {
         Some(Duration::from_secs(delay.seconds).saturating_add(Duration::from_nanos(delay.nanos.into())))
     };
     let Some(code) = text("grpc-status").and_then(|code| code.parse::<u8>().ok()) else {
-        return Delivery::Refused("it does not speak gRPC; check --otlp-protocol".into());
+        return Receipt::Refused("it does not speak gRPC; check --otlp-protocol".into());
     };
     let cause = format!("it answered with gRPC status {code}");
     match (code, after()) {
         (0, _) => taken(answer),
         // gRPC's libraries refuse a large message with this code and these words. A quota has others.
         (RESOURCE_EXHAUSTED, None) if text("grpc-message").is_some_and(|text| text.contains("large")) => {
-            Delivery::TooLarge
+            Receipt::TooLarge
         }
-        (RESOURCE_EXHAUSTED, None) => Delivery::Refused(cause),
+        (RESOURCE_EXHAUSTED, None) => Receipt::Refused(cause),
         // Cancelled, deadline exceeded, aborted, out of range, unavailable and data loss.
-        (1 | 4 | RESOURCE_EXHAUSTED | 10 | 11 | 14 | 15, after) => Delivery::TryLater { cause, after },
-        _ => Delivery::Refused(cause),
+        (1 | 4 | RESOURCE_EXHAUSTED | 10 | 11 | 14 | 15, after) => Receipt::TryLater { cause, after },
+        _ => Receipt::Refused(cause),
     }
 }
 
@@ -261,8 +261,8 @@ fn grpc_outcome(trailers: &HeaderMap, answer: &[u8]) -> Delivery {
 mod tests {
     use super::*;
 
-    fn delay(outcome: Delivery) -> Option<u64> {
-        let Delivery::TryLater { after, .. } = outcome else { panic!("{outcome:?}") };
+    fn delay(outcome: Receipt) -> Option<u64> {
+        let Receipt::TryLater { after, .. } = outcome else { panic!("{outcome:?}") };
         after.map(|after| after.as_secs())
     }
 
@@ -270,7 +270,7 @@ mod tests {
     fn a_compressed_answer_still_tells_what_was_rejected() {
         let mut frame = GzEncoder::new(vec![1, 0, 0, 0, 0], Compression::fast());
         frame.write_all(b"\x0a\x02\x08\x03").unwrap();
-        assert_eq!(taken(&grpc_message(&frame.finish().unwrap())), Delivery::Taken { rejected: 3 });
+        assert_eq!(taken(&grpc_message(&frame.finish().unwrap())), Receipt::Taken { rejected: 3 });
     }
 
     #[test]
@@ -282,9 +282,9 @@ mod tests {
         assert!(http("Fri, 01 Jan 2100 00:00:00 GMT") > Some(1_000_000));
 
         let mut trailers = header("grpc-status", "8");
-        assert!(matches!(grpc_outcome(&trailers, &[]), Delivery::Refused(_)));
+        assert!(matches!(grpc_outcome(&trailers, &[]), Receipt::Refused(_)));
         trailers.extend(header("grpc-message", "grpc: received message larger than max"));
-        assert_eq!(grpc_outcome(&trailers, &[]), Delivery::TooLarge);
+        assert_eq!(grpc_outcome(&trailers, &[]), Receipt::TooLarge);
         let details =
             [b"\x08\x08\x1a\x30\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x04\x0a\x02\x08\x09".as_slice()]
                 .concat();

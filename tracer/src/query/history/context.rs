@@ -24,8 +24,6 @@ use crate::{
 const BURST_REACH: Duration = Duration::from_secs(120);
 const BURST_PAUSE: Duration = Duration::from_secs(5);
 const BURST_OBJECTS: usize = 10;
-/// How far the clocks of two nodes may differ.
-const SKEW: Duration = Duration::from_secs(5);
 /// With no `--since`, writes nearby are looked for this far back.
 const NEARBY: Duration = Duration::from_secs(900);
 /// The most records shown as possible attempts, and as writes nearby.
@@ -124,10 +122,9 @@ pub fn cause(archives: &mut Archives, deletion: &Deletion) -> Result<Option<Caus
     };
     // The parent must have been on its way out at that moment: asked to go, and neither removed nor lost from sight since.
     let parent = Arc::new(parent);
-    let is_earlier =
-        |event: &Event| event.action.is_deletion() && !event.is_removal && event.record.time() <= own.time.plus(SKEW);
+    let is_earlier = |event: &Event| event.action.is_deletion() && !event.is_removal && event.precedes(own);
     let parents = Life::find(archives, &parent, None, is_earlier)?.map(|life| life.deletion).unwrap_or_default();
-    let was_there = parents.removed.as_ref().is_none_or(|removed| removed.time.plus(SKEW) >= own.time);
+    let was_there = parents.removed.as_ref().is_none_or(|removed| own.precedes(removed));
     let evidence =
         parents.asked.filter(|asked| was_there && !may_have_missed_a_life(archives, &parent, asked.time, own.time));
     Ok(Some(Cause { reason, evidence }))

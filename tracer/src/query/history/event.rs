@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use crate::query::order;
 use crate::record::{Action, Intent, ObjectKey, Op, Outcome, Record, Request, Time, Verb, Verdict};
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,8 @@ pub struct Event {
     pub outcome: Outcome,
     /// When the object was changed if that is known, and else when the request arrived.
     pub time: Time,
+    /// The resourceVersion of its change, if that is known.
+    version: Option<u64>,
     /// It took the object out of storage.
     pub is_removal: bool,
 }
@@ -25,7 +28,7 @@ impl Event {
             Some(effect) => Self::of_effect(&record, effect, object),
             None => {
                 let Verdict { outcome, action } = record.verdict_on(&object);
-                Self { time: record.time(), record, object, action, outcome, is_removal: false }
+                Self { time: record.time(), record, object, action, outcome, version: None, is_removal: false }
             }
         }
     }
@@ -34,7 +37,15 @@ impl Event {
     pub fn of_effect(record: &Arc<Record>, effect: &crate::record::Effect, object: Arc<ObjectKey>) -> Self {
         let Verdict { outcome, action } = record.verdict_of(effect);
         let time = effect.time.unwrap_or(record.time());
-        Self { record: record.clone(), object, action, outcome, time, is_removal: effect.op == Op::Deleted }
+        Self {
+            record: record.clone(),
+            object,
+            action,
+            outcome,
+            time,
+            version: effect.resource_version.parse().ok(),
+            is_removal: effect.op == Op::Deleted,
+        }
     }
 
     pub fn request(&self) -> Option<&Request> {
@@ -52,6 +63,12 @@ impl Event {
 
     pub fn is(&self, other: &Self) -> bool {
         self.record.id() == other.record.id()
+    }
+
+    /// Whether it came before `other`: in etcd's order where both have a version, since nodes' clocks differ.
+    pub fn precedes(&self, other: &Self) -> bool {
+        let are_close = self.time.since(other.time).max(other.time.since(self.time)) < order::MOST_SKEW;
+        self.version.zip(other.version).filter(|_| are_close).map_or(self.time < other.time, |(own, other)| own < other)
     }
 
     /// Whether it changed the object or set out to.
