@@ -259,11 +259,8 @@ impl Args {
         );
         let top: Value = serde_json::from_str(&output(whodid("top -o json --data-dir")?.arg(&agent.data_dir))?)?;
         let mut stored_gaps = top["coverage"]["gaps"].as_array().into_iter().flatten();
-        ensure!(
-            stored_gaps.all(|gap| gap["reason"] == "whodid was not recording"),
-            "the store has gaps: {}",
-            top["coverage"]
-        );
+        // The time since the agent was stopped is a gap that goes on.
+        ensure!(stored_gaps.all(|gap| gap["ongoing"] == true), "the store has gaps: {}", top["coverage"]);
         let is_whole = agreed + truncated == sent && lost + surplus + gaps == 0;
         ensure!(is_whole, "the records do not agree with the audit log");
         ensure!(truncated <= sent / TRUNCATED_ONE_IN, "too many records lack a field");

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 use super::{
     FILE, LONG_REQUEST, Limits, Shelf, codec,
@@ -170,16 +170,20 @@ impl KnownParts {
         if self.bytes > CACHE_BYTES {
             *self = Self::default();
         }
-        let newest_before = db.last_insert_rowid();
-        let sql = "INSERT INTO parts (shelf, digest, last_seq, body) VALUES (?, ?, ?, ?)
-                   ON CONFLICT DO UPDATE SET last_seq = max(last_seq, excluded.last_seq) RETURNING id, last_seq";
         let hash = digest(&SHA256, json.as_bytes());
-        let lease = db.prepare_cached(sql)?.query_row(params![shelf.name(), hash.as_ref(), seq, json], |row| {
+        let sql = "UPDATE parts SET last_seq = max(last_seq, ?) WHERE shelf = ? AND digest = ? RETURNING id, last_seq";
+        let stored = db.prepare_cached(sql)?.query_row(params![seq, shelf.name(), hash.as_ref()], |row| {
             Ok(Lease { id: row.get(0)?, last_seq: row.get(1)? })
-        })?;
-        if db.last_insert_rowid() != newest_before {
-            *added += PART_OVERHEAD + json.len();
-        }
+        });
+        let lease = match stored.optional()? {
+            Some(lease) => lease,
+            None => {
+                *added += PART_OVERHEAD + json.len();
+                let sql = "INSERT INTO parts (shelf, digest, last_seq, body) VALUES (?, ?, ?, ?)";
+                let id = db.prepare_cached(sql)?.insert(params![shelf.name(), hash.as_ref(), seq, json])?;
+                Lease { id, last_seq: seq }
+            }
+        };
         self.leases.insert(part, lease);
         Ok(lease.id)
     }
@@ -224,4 +228,36 @@ fn note_resource(db: &Connection, known: &mut HashSet<(String, String)>, record:
         db.prepare_cached(sql)?.execute(params![group, resource, !namespace.is_empty()])?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Client, Request};
+
+    #[test]
+    fn a_shelf_counts_every_part_whatever_the_numbers_of_its_records() -> Result<()> {
+        for first_seq in 1..6 {
+            let folder = tempfile::tempdir()?;
+            let mut writer = Writer::open(folder.path(), &Limits::NONE)?;
+            writer.next_seq = first_seq;
+            let from_new_client = |number| {
+                let client = Client { user_agent: format!("scanner/{number}"), ..Client::default() };
+                Record::Request(Request { status: Some(401), client, ..Request::default() }).into()
+            };
+            let batch = Batch { records: (0..20).map(from_new_client).collect(), coverage: vec![] };
+            writer.append(&batch)?;
+            // The parts are stored already, and must not be counted twice.
+            writer.shelver.forget(Shelf::Noise);
+            writer.append(&batch)?;
+
+            let sql = format!(
+                "SELECT (SELECT sum({ROW_OVERHEAD} + octet_length(body)) FROM records_noise)
+                      + (SELECT sum({PART_OVERHEAD} + octet_length(body)) FROM parts)"
+            );
+            let stored: i64 = writer.db.query_row(&sql, [], |row| row.get(0))?;
+            assert_eq!(marks::get(&writer.db, &marks::bytes_of(Shelf::Noise))?, Some(stored), "from {first_seq}");
+        }
+        Ok(())
+    }
 }
