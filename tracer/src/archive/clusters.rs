@@ -14,8 +14,17 @@ pub(super) enum Choice<'a> {
     Named(&'a [Pattern]),
     /// Nothing says which, so there must be only one.
     Only,
-    /// In each archive the cluster of one of these authorities, or else the one that it records or recorded last.
+    /// In each archive the cluster that it records or recorded last, among those of these authorities if it has any.
     Current(&'a [Arc<str>]),
+}
+
+/// What is known of how the archives belong together.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kinship {
+    /// They are the agents that one cluster runs.
+    OneCluster,
+    /// They are stores, which may be of different clusters even where those share an authority.
+    Unknown,
 }
 
 /// Knows which names stand for the same cluster.
@@ -25,8 +34,8 @@ struct Aliases {
 }
 
 impl Aliases {
-    fn of<'a>(members: impl Iterator<Item = &'a Member>) -> Self {
-        let stretches = members.flat_map(|member| &member.extent.stretches);
+    fn of<'a>(members: impl IntoIterator<Item = &'a Member>) -> Self {
+        let stretches = members.into_iter().flat_map(|member| &member.extent.stretches);
         let pairs = stretches.filter_map(|stretch| stretch.authority.clone().zip(stretch.origin.cluster.clone()));
         Self { given: pairs.filter(|(authority, name)| authority != name).collect() }
     }
@@ -57,20 +66,24 @@ impl Member {
 
     /// The clusters that `choice` takes from this archive.
     fn chosen(&self, aliases: &Aliases, choice: Choice) -> BTreeSet<Arc<str>> {
-        let stretches = &self.extent.stretches;
+        let mut stretches: Vec<_> = self.extent.stretches.iter().collect();
+        if let Choice::Current(authorities) = choice
+            && self.holds(authorities) == Some(true)
+        {
+            stretches.retain(|stretch| has_authority(stretch, authorities));
+        }
+        let is_recording = stretches.iter().any(|stretch| stretch.end.is_none());
+        let latest = stretches.iter().map(|stretch| stretch.to).max();
         let is_chosen = |stretch: &&Stretch| match choice {
             Choice::Only => true,
             Choice::Named(patterns) => {
                 let names = [aliases.cluster(self, stretch), stretch.origin.cluster.clone()];
                 names.iter().flatten().any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
             }
-            Choice::Current(authorities) if self.holds(authorities) == Some(true) => {
-                has_authority(stretch, authorities)
-            }
-            Choice::Current(_) if self.extent.ongoing().next().is_some() => stretch.end.is_none(),
-            Choice::Current(_) => stretches.iter().all(|other| other.to <= stretch.to),
+            Choice::Current(_) if is_recording => stretch.end.is_none(),
+            Choice::Current(_) => Some(stretch.to) == latest,
         };
-        stretches.iter().filter(is_chosen).filter_map(|stretch| aliases.cluster(self, stretch)).collect()
+        stretches.into_iter().filter(is_chosen).filter_map(|stretch| aliases.cluster(self, stretch)).collect()
     }
 
     /// Takes the other clusters out of its extent and of all that it will be asked, and gives their names.
@@ -94,38 +107,43 @@ impl Member {
 
     /// For an archive that joins a question late.
     pub(super) fn restrict_to_current(&mut self) {
-        let aliases = Aliases::of([&*self].into_iter());
+        let aliases = Aliases::of([&*self]);
         self.restrict(&aliases, &self.chosen(&aliases, Choice::Current(&[])));
     }
 }
 
 impl Archives {
-    /// Whether nothing in `choice` tells the archives' clusters apart.
-    fn is_ambiguous(&self, aliases: &Aliases, choice: Choice) -> bool {
-        let Choice::Current(authorities) = choice else { return true };
-        let has_several = |member: &Member| member.chosen(aliases, choice).len() > 1;
-        self.members.iter().any(|member| member.holds(authorities) != Some(true) && has_several(member))
-    }
-
-    pub(super) fn choose_clusters(&mut self, choice: Choice) -> Result<()> {
-        let aliases = Aliases::of(self.members.iter());
-        let all: BTreeSet<_> = self.members.iter().flat_map(|member| member.chosen(&aliases, Choice::Only)).collect();
+    pub(super) fn choose_clusters(&mut self, choice: Choice, kinship: Kinship) -> Result<()> {
+        let aliases_for = |member| match kinship {
+            Kinship::OneCluster => Aliases::of(&self.members),
+            Kinship::Unknown => Aliases::of([member]),
+        };
+        let aliases: Vec<_> = self.members.iter().map(aliases_for).collect();
+        let each = |choice: Choice| -> Vec<_> {
+            self.members.iter().zip(&aliases).map(|(member, aliases)| member.chosen(aliases, choice)).collect()
+        };
+        let together = |choice: Choice| -> BTreeSet<_> { each(choice).into_iter().flatten().collect() };
+        let all = together(Choice::Only);
         let list = all.iter().map(|name| &**name).collect::<Vec<_>>().join(", ");
         if let Choice::Named(patterns) = choice {
-            let finds_none = |pattern: &&Pattern| {
-                self.members
-                    .iter()
-                    .all(|member| member.chosen(&aliases, Choice::Named(std::slice::from_ref(pattern))).is_empty())
-            };
-            match patterns.iter().find(finds_none) {
+            match patterns.iter().find(|pattern| together(Choice::Named(std::slice::from_ref(pattern))).is_empty()) {
                 Some(_) if all.is_empty() => bail!("these records name no cluster; leave out --cluster-name"),
                 Some(pattern) => bail!("no cluster matches --cluster-name {pattern}; the records are of {list}"),
                 None => {}
             }
-        } else if self.is_ambiguous(&aliases, choice) && all.len() > 1 {
-            bail!("the records are of several clusters: {list}; choose with --cluster-name, where '*' takes them all");
+        } else {
+            // One cluster's servers may each have an authority of their own, and so their agents a name of their own.
+            let is_ambiguous = match kinship {
+                Kinship::OneCluster => each(choice).iter().any(|chosen| chosen.len() > 1),
+                Kinship::Unknown => together(choice).len() > 1,
+            };
+            if is_ambiguous {
+                bail!(
+                    "the records are of several clusters: {list}; choose with --cluster-name, where '*' takes them all"
+                );
+            }
         }
-        for mut member in std::mem::take(&mut self.members) {
+        for (mut member, aliases) in std::mem::take(&mut self.members).into_iter().zip(aliases) {
             let chosen = member.chosen(&aliases, choice);
             let was_empty = member.extent.stretches.is_empty();
             self.other_clusters.extend(member.restrict(&aliases, &chosen));

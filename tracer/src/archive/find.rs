@@ -8,7 +8,11 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 
 use super::{
-    Archive, Archives, Census, Pattern, ServerCount, cluster::Cluster, clusters::Choice, local::Local, remote::Remote,
+    Archive, Archives, Census, Pattern, ServerCount,
+    cluster::Cluster,
+    clusters::{Choice, Kinship},
+    local::Local,
+    remote::Remote,
 };
 use crate::{
     k8s::resources::Resource,
@@ -105,8 +109,13 @@ impl Location {
     }
 
     /// `--cluster-name` decides if it was given, and `otherwise` if not.
+    fn choice<'a>(&'a self, otherwise: Choice<'a>) -> Choice<'a> {
+        if self.clusters.is_empty() { otherwise } else { Choice::Named(&self.clusters) }
+    }
+
+    /// Chooses among the clusters in stores.
     fn choose(&self, mut archives: Archives, otherwise: Choice) -> Result<Archives> {
-        archives.choose_clusters(if self.clusters.is_empty() { otherwise } else { Choice::Named(&self.clusters) })?;
+        archives.choose_clusters(self.choice(otherwise), Kinship::Unknown)?;
         Ok(archives)
     }
 
@@ -130,8 +139,9 @@ impl Location {
         if let Ok(agents @ [_, ..]) = agents.as_deref() {
             let cluster = context.cluster()?;
             let remotes = agents.iter().map(|agent| Box::new(Remote::new(cluster, agent.clone())) as Box<dyn Archive>);
-            let archives = Archives::open(remotes.collect(), until)?;
-            let archives = self.choose(archives, Choice::Current(&context.selected.authorities()))?;
+            let mut archives = Archives::open(remotes.collect(), until)?;
+            let authorities = context.selected.authorities();
+            archives.choose_clusters(self.choice(Choice::Current(&authorities)), Kinship::OneCluster)?;
             let nodes = agents.iter().map(|agent| agent.node.clone()).collect();
             return Ok(Archives { server_count: count_servers(cluster, nodes), ..archives });
         }

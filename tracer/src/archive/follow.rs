@@ -3,7 +3,7 @@
 use std::{
     sync::mpsc::{self, RecvTimeoutError, SyncSender},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -13,6 +13,8 @@ use crate::record::Record;
 
 const POLL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
+/// How often a quiet archive is asked whether anything still records into it.
+const QUIET: Duration = Duration::from_secs(5);
 
 /// What came in one moment. It may be nothing.
 #[derive(Default)]
@@ -32,6 +34,10 @@ pub enum Notice {
     },
     /// It was silent when the stored records were read, so only its new ones follow.
     AnswersLate {
+        archive: String,
+    },
+    /// Its capture has stopped, so silence means nothing.
+    NotRecording {
         archive: String,
     },
     NewStore {
@@ -108,6 +114,8 @@ impl Follower {
         let filter = member.own(&self.filter);
         let mut after_seq = member.extent.last_seq;
         let mut is_silent = false;
+        let mut is_recording = member.extent.ongoing().next().is_some();
+        let mut last_checked = Instant::now();
         loop {
             let name = member.name();
             let page = match member.archive.records(&filter, Order::Arrival { after_seq, coverage: self.with_coverage })
@@ -132,6 +140,15 @@ impl Follower {
                 self.sender.send(news)?;
             }
             if after_seq == before {
+                if last_checked.elapsed() > QUIET
+                    && let Ok(extent) = member.archive.extent()
+                {
+                    last_checked = Instant::now();
+                    let was_recording = std::mem::replace(&mut is_recording, extent.ongoing().next().is_some());
+                    if was_recording && !is_recording {
+                        self.tell(Notice::NotRecording { archive: name })?;
+                    }
+                }
                 thread::sleep(POLL);
             }
         }

@@ -8,7 +8,7 @@ use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
 use strum::VariantArray;
 
 use crate::{
-    query::question::Moment,
+    query::question::{Moment, Spelling},
     record::{Action, Time},
 };
 
@@ -91,13 +91,19 @@ pub fn time(text: &str) -> Result<Moment, String> {
             .ok()
             .map(|time| time.timestamp())
     };
-    let with_zone = iso.parse::<Timestamp>().ok().map(|time| Moment { time: time.into(), has_no_zone: false });
-    let absolute =
-        with_zone.or_else(|| Some(Moment { time: civil()?.into(), has_no_zone: !text.trim().ends_with(" UTC") }));
+    let spelling = match iso.strip_suffix('M').map(|number| number.trim().parse::<u32>()) {
+        Some(Ok(_)) => Spelling::CapitalM,
+        _ if civil().is_some() && !iso.contains(['T', 't', ' ']) => Spelling::DateAlone,
+        _ => Spelling::Plain,
+    };
+    let with_zone =
+        iso.parse::<Timestamp>().ok().map(|time| Moment { time: time.into(), has_no_zone: false, spelling });
+    let absolute = with_zone
+        .or_else(|| Some(Moment { time: civil()?.into(), has_no_zone: !text.trim().ends_with(" UTC"), spelling }));
     let relative = || {
         if iso.eq_ignore_ascii_case("now") { Some(Time::now()) } else { Some(Time::now().minus(duration(text).ok()?)) }
     };
-    absolute.or_else(|| Some(Moment { time: relative()?, has_no_zone: false })).ok_or_else(|| {
+    absolute.or_else(|| Some(Moment { time: relative()?, has_no_zone: false, spelling })).ok_or_else(|| {
         "expected an age such as 90m or 2d, a date with the year first such as 2026-01-31, or an RFC 3339 time".into()
     })
 }

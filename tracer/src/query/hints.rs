@@ -29,6 +29,19 @@ pub enum Hint {
         local_zone: String,
     },
     UntilIsInTheFuture,
+    /// `--until` was a date with no time of day.
+    UntilIsStartOfDay,
+    /// An age ended in a capital M.
+    ReadAsMinutes,
+    /// A name or a user has a comma, and was taken whole.
+    NotSplitAtCommas,
+    /// A user agent looks like a pattern, or like a kubectl command.
+    UserAgentIsPlainText,
+    /// A type with no group was taken for the built-in one, and these others have the same name.
+    Namesakes {
+        taken: String,
+        others: Vec<String>,
+    },
     /// A namespace was given for a type that has none.
     NoNamespace {
         resource: String,
@@ -116,6 +129,14 @@ pub fn for_requests(archives: &mut Archives, filter: &Filter, is_empty: bool) ->
         hints.extend(elsewhere(archives, filter)?);
         hints.extend(near_names(archives, filter)?);
         hints.extend(near_users(archives, filter)?);
+        let has_comma = |name: &Name| matches!(name, Name::Is(name) if name.contains(','));
+        let is_list =
+            filter.names.iter().any(has_comma) || filter.users.iter().any(|user| user.to_string().contains(','));
+        hints.extend(is_list.then_some(Hint::NotSplitAtCommas));
+        let is_misread = |part: &String| part.contains(['*', ',']) || part.starts_with("kubectl ");
+        hints.extend(filter.user_agents.iter().any(is_misread).then_some(Hint::UserAgentIsPlainText));
+        let methods = filter.verbs.iter().filter(|verb| matches!(verb.as_str(), "post" | "put"));
+        hints.extend(methods.cloned().map(Hint::NearVerbs));
         let of_custom_types =
             filter.types.iter().filter(|ty| k8s::resources::built_in(&ty.group, &ty.resource).is_none());
         let subresources = of_custom_types.filter_map(|ty| ty.subresource.clone());

@@ -33,6 +33,16 @@ pub struct Moment {
     pub time: Time,
     /// It was written as a date or time with no zone, and so was read as UTC.
     pub has_no_zone: bool,
+    pub spelling: Spelling,
+}
+
+/// Ways to write a moment that a reader could take in another sense.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spelling {
+    Plain,
+    DateAlone,
+    /// An age such as `1M`, which is in minutes.
+    CapitalM,
 }
 
 #[derive(Default)]
@@ -187,10 +197,13 @@ impl Question {
             );
         }
         let (archives, context) = opened?;
-        let has_no_zone = self.since.iter().chain(&self.until).any(|moment| moment.has_no_zone);
+        let moments = || self.since.iter().chain(&self.until);
+        let has_no_zone = moments().any(|moment| moment.has_no_zone);
         let hints = [
             has_no_zone.then(local_zone).flatten().map(|local_zone| Hint::ReadAsUtc { local_zone }),
             filter.until.filter(|until| *until > now).map(|_| Hint::UntilIsInTheFuture),
+            self.until.filter(|until| until.spelling == Spelling::DateAlone).map(|_| Hint::UntilIsStartOfDay),
+            moments().any(|moment| moment.spelling == Spelling::CapitalM).then_some(Hint::ReadAsMinutes),
         ];
         let hints = hints.into_iter().flatten().collect();
         let has_only_global_types = !self.resources.is_empty();
@@ -203,11 +216,16 @@ impl Question {
 
 impl Asked {
     fn resolve(&mut self, text: &str) -> Result<Resolved> {
-        types::resolve(text, || {
+        let resolved = types::resolve(text, || {
             // Without a cluster, the store's own list has to do.
             let discovered = self.context.as_ref().and_then(|context| context.resources().ok());
             discovered.into_iter().chain(self.archives.resources().ok()).flatten().collect()
-        })
+        })?;
+        let others = types::namesakes(text, &resolved.resource, || self.archives.resources().unwrap_or_default());
+        let taken = k8s::qualified(&resolved.resource.group, &resolved.resource.plural);
+        let hint = (!others.is_empty()).then_some(Hint::Namesakes { taken, others });
+        self.hints.extend(hint.filter(|hint| !self.hints.contains(hint)));
+        Ok(resolved)
     }
 
     fn add_type(&mut self, text: &str) -> Result<()> {
@@ -216,6 +234,10 @@ impl Asked {
             refuse!("--resource takes no wildcards; list the types with commas, or leave it out for all");
         }
         let Resolved { resource, version } = self.resolve(ty)?;
+        let is_only_in_core = resource.group.is_empty() && resource.plural != "events";
+        if is_only_in_core && version.as_ref().is_some_and(|version| version != "v1") {
+            refuse!("--resource {text} can match nothing, since {} have only the version v1", resource.plural);
+        }
         // Another server's types may have any subresource.
         let known = resource.subresources();
         let is_built_in = resources::built_in(&resource.group, &resource.plural).is_some();

@@ -85,9 +85,12 @@ pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
     let grouping = Grouping { by: by.to_vec(), from: period.from.max(period.kept_since), to };
     let sums = Mutex::new(Sums::new(MOST_GROUPS));
     let add = |rows: Vec<Row>| rows.into_iter().for_each(|row| sums.lock().add(row));
-    archives.tally(filter, &grouping, add)?;
+    // A full store keeps lesser records from before its history begins, and they would falsify the rates.
+    let is_cut_short = archives.members.iter().any(|member| member.extent.retention_cut_short.is_some());
+    let counted = Filter { since: filter.since.or(is_cut_short.then_some(period.from)), ..filter.clone() };
+    archives.tally(&counted, &grouping, add)?;
     if sums.lock().close_for_recount() {
-        archives.tally(filter, &grouping, add)?;
+        archives.tally(&counted, &grouping, add)?;
     }
     let mut rows = sums.into_inner().into_rows(by);
     let minutes = grouping.to.since(grouping.from).as_secs_f64().max(1.0) / 60.0;

@@ -1,5 +1,7 @@
 //! Resource types, as kubectl takes them.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use crate::k8s::{
@@ -88,6 +90,20 @@ pub fn resolve(text: &str, others: impl FnOnce() -> Vec<Resource>) -> Result<Res
             bail!("there is no type `{text}`; did you mean {}?", list(close))
         }
     }
+}
+
+/// The other types that `text` names as well, if it has no group and was `taken` for a built-in type.
+pub fn namesakes(text: &str, taken: &Resource, recorded: impl FnOnce() -> Vec<Resource>) -> Vec<String> {
+    if text.contains('.') || k8s::resources::built_in(&taken.group, &taken.plural).is_none() {
+        return vec![];
+    }
+    let name = text.trim().to_lowercase();
+    // The metrics API has `pods` and `nodes`, which nobody writes.
+    let is_other = |other: &Resource| {
+        ObjectKey::stored_group(&other.group, &other.plural) != taken.group && other.group != "metrics.k8s.io"
+    };
+    let others = recorded().into_iter().filter(|other| is_other(other) && names(other).contains(&name));
+    others.map(|other| k8s::qualified(&other.group, &other.plural)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn names(resource: &Resource) -> Vec<String> {

@@ -1,5 +1,7 @@
 //! An answer's coverage, in words.
 
+use std::time::Duration;
+
 use super::words::{self, clock, span};
 use crate::{
     pipeline::policy::Omission,
@@ -51,7 +53,8 @@ pub fn limit(limit: &Limit) -> String {
                 Shelf::Counts => "has dropped requests with no credential",
                 Shelf::Routine | Shelf::Changes => "has dropped Events, status writes, reads and attempts that changed nothing",
             };
-            format!("the store on {node} is full, and {what} from before {}; raise --max-store-size", clock(*until))
+            let rounded_up = clock(until.plus(Duration::from_secs(1)));
+            format!("the store on {node} is full, and {what} from before {rounded_up}; raise --max-store-size")
         }
         Limit::Unreadable { archive, rows: 1 } => format!("1 row of {archive} cannot be read, and was skipped"),
         Limit::Unreadable { archive, rows } => format!("{rows} rows of {archive} cannot be read, and were skipped"),
@@ -87,6 +90,7 @@ pub fn note(note: &Note) -> String {
             format!("the records of {} are left out; --cluster-name chooses", words::few(names))
         }
         Note::MixedClusters(names) => format!("this mixes the records of {}", words::all_of(names)),
+        Note::Overlap => "two of the stores may have recorded the same requests, which then count twice".into(),
     }
 }
 

@@ -15,6 +15,7 @@ pub fn hint(hint: &Hint) -> String {
                 Verb::Patch => "an update can also be sent as update; try --verb update,patch or --action updated",
                 Verb::Create => "server-side apply creates by patch; try --action created",
                 Verb::Get => "kubectl get also sends list and watch; try --verb get,list,watch",
+                Verb::Other(_) => "is only for paths such as /healthz; for objects try --verb create,update",
                 _ => {
                     "objects also go by delete, deletecollection, eviction or the loss of a finalizer; try --action deleted"
                 }
@@ -28,6 +29,19 @@ pub fn hint(hint: &Hint) -> String {
             format!("A time with no zone was read as UTC, and not in your zone ({local_zone}).")
         }
         Hint::UntilIsInTheFuture => "--until is in the future, so the answer ends at the present.".into(),
+        Hint::UntilIsStartOfDay => {
+            "A date alone means the start of that day, so --until leaves the day itself out.".into()
+        }
+        Hint::ReadAsMinutes => "M was read as minutes; for a month give 30d.".into(),
+        Hint::NotSplitAtCommas => {
+            "Names and users may have commas, and are not split at them; repeat --name or --user for several.".into()
+        }
+        Hint::UserAgentIsPlainText => {
+            "--user-agent is plain text within the User-Agent header; `top --by user-agent` lists those.".into()
+        }
+        Hint::Namesakes { taken, others } => {
+            format!("The type was read as the built-in {taken}; add the group to ask about {}.", few(others))
+        }
         Hint::NoNamespace { resource } => format!("-n does not apply, since {resource} are in no namespace."),
     }
 }
@@ -38,6 +52,9 @@ pub fn notice(notice: &Notice) -> String {
         Notice::AnswersAgain { archive } => format!("{archive} answers again, and what it stored meanwhile follows."),
         Notice::AnswersLate { archive } => {
             format!("{archive} answers now. Its new records follow; ask again for earlier ones.")
+        }
+        Notice::NotRecording { archive } => {
+            format!("Nothing is recording into {archive} now, so the log is incomplete from here.")
         }
         Notice::NewStore { archive } => format!("{archive} has begun a new store, so records may be missing."),
         Notice::Unreadable { archive, rows } => format!("Rows of {archive} cannot be read, and were skipped: {rows}."),

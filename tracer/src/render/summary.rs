@@ -6,10 +6,14 @@ use super::words::{self, clock, person, span};
 use crate::{
     query::{
         coverage::Coverage,
-        history::{Attempt, Cause, Deletion, Event, Headline, History, LastWrite, Matched, Period, Reason, Story},
+        history::{
+            Attempt, Cause, Deletion, Doubt, Event, Headline, History, LastWrite, Matched, Period, Reason, Story,
+        },
     },
     record::{Action, Intent, Outcome, Request, Verb},
 };
+
+const AS_SEEN: &str = ", as far as was seen";
 
 fn by(event: &Event) -> String {
     person(&event.record)
@@ -62,10 +66,13 @@ fn of_several(history: &History, matched: &Matched) -> Vec<String> {
 fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
     let mut text = match &story.headline {
         Headline::None => vec![],
-        Headline::Deleted { lead, deletion, has_gap } => deleted(lead, deletion, *has_gap, coverage),
-        Headline::Written { created, previous, changed, is_surely_last } => {
-            let changed = changed.as_ref().map(|event| last_changed(event, *is_surely_last, coverage));
-            changed.into_iter().chain(created.as_ref().map(|event| creation(event, previous))).collect()
+        Headline::Deleted { lead, deletion, doubt } => deleted(lead, deletion, *doubt, coverage),
+        Headline::Written { created, previous, previous_doubt, changed, is_surely_last, .. } => {
+            let caveat = if *is_surely_last { "" } else { AS_SEEN };
+            let mut text: Vec<_> = changed.iter().map(|event| last_changed(event, caveat, coverage)).collect();
+            let caveat = if changed.is_some() { "" } else { caveat };
+            text.extend(created.iter().flat_map(|event| creation(event, caveat, previous, *previous_doubt)));
+            text
         }
     };
     for Attempt { last, count } in &story.attempts {
@@ -81,45 +88,63 @@ fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
     text
 }
 
-fn last_changed(event: &Event, is_surely_last: bool, coverage: &Coverage) -> String {
+fn last_changed(event: &Event, caveat: &str, coverage: &Coverage) -> String {
     let verb = if event.action == Action::Written { "written" } else { "changed" };
     let through =
         if event.subresource().is_empty() { String::new() } else { format!(", through {}", event.subresource()) };
     let bound = if coverage.is_bounded { ", in the period asked" } else { "" };
-    let doubt = if is_surely_last { "" } else { ", as far as was seen" };
-    format!("Last {verb} {}{through}{bound}{doubt}.", by_and_at(event))
+    format!("Last {verb} {}{through}{bound}{caveat}.", by_and_at(event))
 }
 
-fn creation(event: &Event, previous: &Deletion) -> String {
-    let Some(end) = previous.chosen().or(previous.first()) else { return format!("Created {}.", by_and_at(event)) };
+fn creation(event: &Event, caveat: &str, previous: &Deletion, doubt: Option<Doubt>) -> Vec<String> {
+    let created = format!("Created {}{caveat}.", by_and_at(event));
+    let Some(end) = previous.first() else { return vec![created] };
+    if doubt == Some(Doubt::MissedLife) {
+        return vec![
+            created,
+            "An earlier object had this name, but not all that happened in between was recorded.".into(),
+        ];
+    }
     let deed = match end.action {
-        _ if !end.chose_deletion() => "removed",
+        _ if !end.chose_deletion() || doubt == Some(Doubt::MissedRequest) => "removed",
         _ if end.outcome != Outcome::Stored && previous.removed.is_none() => "asked to delete",
         Action::Evicted => "evicted",
         _ => "deleted",
     };
-    format!("Recreated by {}, {} after {} {deed} it.", by(event), span(event.time.since(end.time)), by(end))
+    vec![format!(
+        "Recreated by {}, {} after {} {deed} it{caveat}.",
+        by(event),
+        span(event.time.since(end.time)),
+        by(end)
+    )]
 }
 
-fn deleted(lead: &Event, deletion: &Deletion, has_gap: bool, coverage: &Coverage) -> Vec<String> {
+fn deleted(lead: &Event, deletion: &Deletion, doubt: Option<Doubt>, coverage: &Coverage) -> Vec<String> {
     let is_sweep = lead.request().is_some_and(|request| request.verb == Verb::DeleteCollection);
     let how = if is_sweep { ", in a delete of the whole collection" } else { "" };
     let is_eviction = lead.action == Action::Evicted;
-    let chosen = format!("{} {}{how}.", if is_eviction { "Evicted" } else { "Deleted" }, by_and_at(lead));
+    let caveat = if doubt == Some(Doubt::MissedRequest) { AS_SEEN } else { "" };
+    let chosen = format!("{} {}{how}{caveat}.", if is_eviction { "Evicted" } else { "Deleted" }, by_and_at(lead));
     let removed = |event: &Event| {
         let is_finalizer = event.request().is_some_and(|request| request.intent() == Intent::Write);
         format!("Removed {}{}.", by_and_at(event), if is_finalizer { ", who took off its last finalizer" } else { "" })
     };
     match (&deletion.asked, &deletion.removed) {
-        (None, _) if lead.chose_deletion() => vec![chosen],
+        (None, _) if lead.chose_deletion() && doubt.is_none() => vec![chosen],
+        (None, _) if lead.chose_deletion() => vec![
+            chosen,
+            "Not all of its life was recorded, so that may only have finished a deletion that another asked for."
+                .into(),
+        ],
+        (None, _) if deletion.marked.is_some() => vec![removed(lead)],
         (None, _) => vec![
             removed(lead),
-            "The request to delete it was not seen: it came before the recording, or in a gap.".into(),
+            "The request to delete it was not seen: it came before the recording, or was not recorded.".into(),
         ],
-        (Some(asked), Some(end)) if has_gap => vec![
+        (Some(asked), Some(end)) if doubt.is_some() => vec![
             if end.chose_deletion() { format!("Deleted {}.", by_and_at(end)) } else { removed(end) },
             format!(
-                "A deletion was asked for {}, but a gap follows, so that may have been of an earlier object.",
+                "A deletion was asked for {}, but not all that followed was recorded, so that may have been of an earlier object.",
                 by_and_at(asked)
             ),
         ],
@@ -174,6 +199,7 @@ fn nobody(history: &History) -> String {
     let object = words::object(&history.object);
     let coverage = &history.coverage;
     let period = match coverage.is_bounded {
+        true if coverage.from == coverage.to => format!("up to {}", clock(coverage.to)),
         true => format!("between {} and {}", clock(coverage.from), clock(coverage.to)),
         false => format!("since {}", clock(coverage.from)),
     };
@@ -205,8 +231,9 @@ fn cause(cause: &Cause) -> String {
     };
     match &cause.evidence {
         Some(event) => {
+            let goes = if cause.is_pending { "is being deleted" } else { "went" };
             format!(
-                "Inferred: it went with its {parent} {}, which {} deleted at {}.",
+                "Inferred: it {goes} with its {parent} {}, which {} deleted at {}.",
                 event.object.name,
                 by(event),
                 clock(event.time)

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use lab::{
     capture::folder_bytes,
+    client::Credential,
     cluster::Cluster,
     needs_root,
     objects::*,
@@ -47,6 +48,9 @@ fn events_and_status_writes_go_before_real_changes() -> Result<()> {
         assert!(has_code(&log, "limitCodes", "dropped") && log["coverage"]["complete"] == false, "{}", log["coverage"]);
     }
 
+    let stranger = scene.endpoint.client(&Credential::token("wrong"))?;
+    assert_eq!(stranger.get(PODS)?.status, 401);
+
     // When nothing of less worth is left, the oldest real changes go too.
     for round in 0..1200 {
         admin.post(&format!("{CONFIG_MAPS}{padding}"), &named(&format!("pile-{round}")))?.ok()?;
@@ -56,6 +60,11 @@ fn events_and_status_writes_go_before_real_changes() -> Result<()> {
     assert!(has_code(&newest, "noteCodes", "cut-by-size"), "{}", newest["coverage"]);
     let history = ask(&format!("pod/web --verb create --since {start}"))?;
     assert!(items(&history["records"]).is_empty() && has_code(&history, "limitCodes", "begins-late"), "{history}");
+    // The refusal is still kept, but it is from before the period over which `top` gives its rates.
+    for (period, rows) in [(format!("--since {start}"), 1), (String::new(), 0)] {
+        let top = ask(&format!("top --status 401 {period}"))?;
+        assert_eq!(items(&top["rows"]).len(), rows, "{top}");
+    }
     Ok(())
 }
 

@@ -105,6 +105,14 @@ fn a_refused_delete_of_the_collection_is_a_possible_attempt() -> Result<()> {
     answer.never_says("Nobody tried").says("Possible attempts").says("intern");
     assert_eq!(answer.each("possibleAttempts", "/path"), json!([paths[0], paths[0]]));
     assert_eq!(answer.each("possibleAttempts", "/outcome"), json!(["refused", "refused"]));
+
+    let unnamed = json!({"metadata": {"generateName": "trial-"}});
+    room.scene.admin.post(&room.core("secrets?dryRun=All"), &unnamed)?.ok()?;
+    let answer = room.ask("secret/trial-* --user kubernetes-admin")?;
+    assert_eq!(
+        [answer.each("possibleAttempts", "/action"), answer.each("records", "/action")],
+        [json!(["dry run"]), json!([])]
+    );
     Ok(())
 }
 

@@ -173,3 +173,25 @@ fn a_verb_stays_exact_and_an_action_finds_the_rest() -> Result<()> {
     assert_eq!(room.ask("top --by name --action evicted")?.each("rows", "/key/name"), json!(["tenant"]));
     Ok(())
 }
+
+#[test]
+fn a_value_that_could_be_meant_otherwise_gets_a_hint() -> Result<()> {
+    needs_root!();
+    let room = Room::new("misread")?;
+    let tomorrow = (Timestamp::now() + 24.hours()).strftime("%Y-%m-%d");
+    for (question, hint) in [
+        ("log --user bob,carol", "not split"),
+        ("top --name a,b", "not split"),
+        ("secret/a,b", "not split"),
+        ("log --user-agent kubectl*", "plain text"),
+        ("secret/a --since 1M", "minutes"),
+        (&format!("secret/a --until {tomorrow}"), "start of that day"),
+    ] {
+        room.ask(question)?.hints(hint);
+    }
+    room.ask_anywhere("log --verb post --user nobody")?.hints("--verb create");
+    assert_eq!(room.ask("secret/a --since 1h30M")?.never_says("minutes").json["records"], json!([]));
+    room.ask("secret/a --until 2020-01-01")?.says("up to Jan 01").is_limited_by("begins-late");
+    refused(&mut room.command("log --resource configmaps.v2")?, 2, "v1");
+    Ok(())
+}

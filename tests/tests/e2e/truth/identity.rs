@@ -89,6 +89,10 @@ fn an_exact_type_wins_over_a_built_in_one_that_starts_alike() -> Result<()> {
         room.ask(&format!("{ty}/edge"))?.starts(&format!("Created by {user}"));
         assert_eq!(room.ask(&format!("log --resource {ty}"))?.each("records", "/user/name"), json!([user]), "{ty}");
     }
+    room.ask("networkpolicy/edge")?
+        .starts("Created by built-in-author")
+        .hints("ask about networkpolicies.networking.k8s.");
+    room.ask("netpol/edge")?.never_says("add the group");
     Ok(())
 }
 

@@ -8,4 +8,5 @@ mod policy;
 mod room;
 mod sources;
 mod timing;
+mod unseen;
 mod wording;

@@ -124,3 +124,27 @@ fn one_live_server_does_not_cover_for_another() -> Result<()> {
     ask(&agent, "secret/seen")?.starts("Created by kubernetes-admin").is_incomplete();
     Ok(())
 }
+
+#[test]
+fn clusters_that_share_an_authority_stay_apart_by_their_names() -> Result<()> {
+    needs_root!();
+    let room = Room::new("shared-authority")?;
+    let (prod, staging) = (room.agent("--cluster-name prod")?, room.agent("--cluster-name staging")?);
+    let unnamed = &room.scene.capture;
+    let context = format!("--kubeconfig {}", room.scene.kubeconfig.display());
+    let with_prod = |other: &Capture, flags: &str| {
+        whodid(&format!("top --data-dir {} --data-dir {} {flags}", prod.data_dir.display(), other.data_dir.display()))
+    };
+
+    for other in [&staging, unnamed] {
+        refused(&mut with_prod(other, "")?, 1, "--cluster-name");
+        refused(&mut with_prod(other, &context)?, 1, "--cluster-name");
+        let chosen = Answer::of(&with_prod(other, "--cluster-name prod")?)?;
+        assert_eq!(chosen.json["coverage"]["view"]["clusters"], json!(["prod"]));
+        assert!(chosen.has_code("noteCodes", "other-clusters") && !chosen.has_code("noteCodes", "overlap"));
+    }
+    // Both agents are really on one server.
+    let both = Answer::of(&with_prod(&staging, "--cluster-name *")?)?;
+    assert!(both.says("count twice").has_code("noteCodes", "overlap"), "{}", both.json);
+    Ok(())
+}

@@ -73,6 +73,13 @@ fn an_object_that_outlives_the_deletion_of_its_definition_is_only_updated() -> R
         );
         assert_eq!(answer.each("records", "/action"), json!(["created", action]));
     }
+    let cause = "with its definition gizmos.held.example.com, which kubernetes-admin deleted";
+    room.ask("gizmos/held")?.says(&format!("it is being deleted {cause}"));
+    room.person("cleaner")?.patch(&format!("{gizmos}/held"), &json!({"metadata": {"finalizers": null}}))?.ok()?;
+    for filter in ["", "--user cleaner"] {
+        let answer = room.ask(&format!("gizmos/held {filter}"))?;
+        answer.says("Removed by cleaner").says(&format!("it went {cause}")).never_says("was not seen");
+    }
     Ok(())
 }
 

@@ -95,6 +95,8 @@ pub enum Note {
     OtherClusters(BTreeSet<Arc<str>>),
     /// The answer is about all of these, as was asked.
     MixedClusters(BTreeSet<Arc<str>>),
+    /// Two archives may have recorded the same requests, which then count twice.
+    Overlap,
 }
 
 /// What the policies on some nodes did not record.

@@ -72,6 +72,13 @@ fn horizon(extent: &Extent) -> Time {
     starts.chain(extent.gaps.iter().map(|gap| gap.to)).fold(extent.now, Time::max)
 }
 
+/// A capture that sees only some clients passes their requests on to a server that another may watch.
+fn may_see_the_same_requests(a: &Stretch, b: &Stretch) -> bool {
+    let is_same_process = a.origin.pid.is_some() && a.origin.pid == b.origin.pid && a.origin.node == b.origin.node;
+    let are_apart = a.authority.as_ref().zip(b.authority.as_ref()).is_some_and(|(a, b)| a != b);
+    !are_apart && (is_same_process || a.guarantees.every_client != b.guarantees.every_client)
+}
+
 /// A coverage in the making.
 struct Assessment<'a> {
     scope: Scope<'a>,
@@ -94,6 +101,7 @@ impl Coverage {
             }
         }
         assessment.add_view(archives);
+        assessment.add_overlap(&extents);
         assessment.finish()
     }
 
@@ -217,6 +225,17 @@ impl<'a> Assessment<'a> {
         }
         if !archives.other_clusters.is_empty() {
             self.coverage.notes.push(Note::OtherClusters(archives.other_clusters.clone()));
+        }
+    }
+
+    fn add_overlap(&mut self, extents: &[&Extent]) {
+        let Coverage { from, to, .. } = self.coverage;
+        let overlap = |a: &Stretch, b: &Stretch| {
+            a.from.max(b.from).max(from) < a.to.min(b.to).min(to) && may_see_the_same_requests(a, b)
+        };
+        let mut pairs = extents.iter().enumerate().flat_map(|(index, a)| extents[..index].iter().map(move |b| (a, b)));
+        if pairs.any(|(a, b)| a.stretches.iter().any(|a| b.stretches.iter().any(|b| overlap(a, b)))) {
+            self.coverage.notes.push(Note::Overlap);
         }
     }
 

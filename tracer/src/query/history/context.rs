@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::{
     Event,
-    life::{Deletion, Life},
-    story::may_have_missed_a_life,
+    life::Life,
+    story::{Doubt, Headline, may_have_missed_a_life},
 };
 use crate::{
     archive::{Archives, Filter, Name, Pattern, Type},
@@ -44,6 +44,8 @@ pub struct Cause {
     pub reason: Reason,
     /// The request to delete the other object, if the records show which one that was.
     pub evidence: Option<Event>,
+    /// The object has not been removed yet.
+    pub is_pending: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -101,8 +103,24 @@ pub fn burst(archives: &mut Archives, last: &Event) -> Result<Option<Burst>> {
 }
 
 /// Who asked for the deletion that a controller, or the server itself, carried out.
-pub fn cause(archives: &mut Archives, deletion: &Deletion) -> Result<Option<Cause>> {
-    let Some(own) = deletion.chosen() else { return Ok(None) };
+pub fn cause(archives: &mut Archives, headline: &Headline) -> Result<Option<Cause>> {
+    match headline {
+        Headline::Written { marked: Some(marked), .. } => {
+            let cause = cause_of(archives, marked)?.filter(|cause| cause.evidence.is_some());
+            Ok(cause.map(|cause| Cause { is_pending: true, ..cause }))
+        }
+        Headline::Deleted { deletion, doubt, .. }
+        | Headline::Written { previous: deletion, previous_doubt: doubt, .. }
+            if *doubt != Some(Doubt::MissedLife) =>
+        {
+            deletion.chosen().or(deletion.marked.as_ref()).map_or(Ok(None), |own| cause_of(archives, own))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// `own` is the event that began the object's deletion.
+fn cause_of(archives: &mut Archives, own: &Event) -> Result<Option<Cause>> {
     let object = &own.object;
     let key = |group: &str, resource: &str, name| ObjectKey {
         group: group.into(),
@@ -110,14 +128,15 @@ pub fn cause(archives: &mut Archives, deletion: &Deletion) -> Result<Option<Caus
         namespace: String::new(),
         name,
     };
-    let is_custom = crate::k8s::resources::built_in(&object.group, &object.resource).is_none();
     let (reason, parent) = match own.user().and_then(|user| user.strip_prefix(CONTROLLERS)) {
-        None if own.request().is_none() && is_custom => {
+        None if own.request().is_none() && own.is_on_custom_object() => {
             let name = format!("{}.{}", object.resource, object.group);
             (Reason::Definition, key("apiextensions.k8s.io", "customresourcedefinitions", name))
         }
         Some("namespace-controller") => (Reason::Namespace, key("", "namespaces", object.namespace.clone())),
-        Some("generic-garbage-collector") => return Ok(Some(Cause { reason: Reason::Owner, evidence: None })),
+        Some("generic-garbage-collector") => {
+            return Ok(Some(Cause { reason: Reason::Owner, evidence: None, is_pending: false }));
+        }
         _ => return Ok(None),
     };
     // The parent must have been on its way out at that moment: asked to go, and neither removed nor lost from sight since.
@@ -127,7 +146,7 @@ pub fn cause(archives: &mut Archives, deletion: &Deletion) -> Result<Option<Caus
     let was_there = parents.removed.as_ref().is_none_or(|removed| own.precedes(removed));
     let evidence =
         parents.asked.filter(|asked| was_there && !may_have_missed_a_life(archives, &parent, asked.time, own.time));
-    Ok(Some(Cause { reason, evidence }))
+    Ok(Some(Cause { reason, evidence, is_pending: false }))
 }
 
 /// The last writes to other objects in the namespace, in the period or else in its last minutes.
@@ -155,7 +174,10 @@ pub fn possible_attempts(archives: &mut Archives, asked: &Filter, name: &Pattern
         let is_settled = request.succeeded() && request.effects.is_some() && !request.is_truncated("effects");
         let may_be_meant = match request.verb {
             _ if request.is_truncated("object.name") => !is_settled || verdict.outcome != Outcome::Stored,
-            Verb::Create => !is_settled && name.exact().is_none_or(|name| name.starts_with(&object.generate_name)),
+            Verb::Create => {
+                (!is_settled || verdict.outcome != Outcome::Stored)
+                    && name.exact().is_none_or(|name| name.starts_with(&object.generate_name))
+            }
             Verb::DeleteCollection => !is_settled || verdict.action == Action::DryRun,
             _ => false,
         };

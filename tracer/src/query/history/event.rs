@@ -71,6 +71,10 @@ impl Event {
         self.version.zip(other.version).filter(|_| are_close).map_or(self.time < other.time, |(own, other)| own < other)
     }
 
+    pub fn is_on_custom_object(&self) -> bool {
+        crate::k8s::resources::built_in(&self.object.group, &self.object.resource).is_none()
+    }
+
     /// Whether it changed the object or set out to.
     pub fn is_attempt(&self) -> bool {
         self.action.is_change() || self.request().is_none_or(|request| request.intent().is_change())

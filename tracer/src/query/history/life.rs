@@ -16,6 +16,10 @@ pub struct Deletion {
     /// The first request to delete the object that did not remove it.
     pub asked: Option<Event>,
     pub removed: Option<Event>,
+    /// The server's own update of a custom object, which it makes when the definition is deleted.
+    pub marked: Option<Event>,
+    /// When the object was created, if that was seen.
+    pub life_began: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,12 +62,18 @@ impl Life {
             *self = Self { previous: std::mem::take(&mut self.deletion), ..Self::default() };
         }
         match event.action {
-            Action::Created => self.created = Some(event.clone()),
+            Action::Created => {
+                self.created = Some(event.clone());
+                self.deletion.life_began = Some(event.time);
+            }
             _ if event.is_removal => self.deletion.removed = Some(event.clone()),
             Action::DeletionAsked | Action::Evicted if self.deletion.removed.is_none() => {
                 self.deletion.asked.get_or_insert_with(|| event.clone());
             }
             Action::Updated | Action::Written => {
+                if event.request().is_none() && event.is_on_custom_object() {
+                    self.deletion.marked.get_or_insert_with(|| event.clone());
+                }
                 let is_status = |event: &Event| event.subresource() == "status";
                 if !is_status(event) || self.changed.as_ref().is_none_or(is_status) {
                     self.changed = Some(event.clone());
@@ -73,7 +83,7 @@ impl Life {
         }
     }
 
-    /// The last life up to `until` that has an event which `is_wanted`. It has no `changed`.
+    /// The last life up to `until` that has an event which `is_wanted`.
     /// All callers' records are read, from the beginning.
     pub fn find(
         archives: &mut Archives,
@@ -81,7 +91,7 @@ impl Life {
         until: Option<Time>,
         is_wanted: impl Fn(&Event) -> bool,
     ) -> Result<Option<Self>> {
-        let turns = [Action::Created, Action::Deleted, Action::DeletionAsked, Action::Evicted];
+        let turns = [Action::Created, Action::Updated, Action::Deleted, Action::DeletionAsked, Action::Evicted];
         let mut life = Self::default();
         let mut found = None;
         let mut is_current = false;

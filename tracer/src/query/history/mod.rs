@@ -19,7 +19,7 @@ pub use self::{
     event::Event,
     life::Deletion,
     patterns::{Fight, Period, Repeated},
-    story::{Attempt, Headline, Story},
+    story::{Attempt, Doubt, Headline, Story},
 };
 use super::{
     coverage::{Claim, Coverage, Limit},
@@ -210,11 +210,7 @@ pub fn history(
         inferences.burst =
             teller.last_change.as_ref().map(|last| context::burst(archives, last)).transpose()?.flatten();
         let story = teller.finish(archives, key.clone(), filter)?;
-        if let Headline::Deleted { deletion, has_gap: false, .. } | Headline::Written { previous: deletion, .. } =
-            &story.headline
-        {
-            inferences.cause = context::cause(archives, deletion)?;
-        }
+        inferences.cause = context::cause(archives, &story.headline)?;
         stories.push(story);
     } else {
         let mut objects = BTreeSet::new();

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     archive::{Archives, Filter},
-    query::coverage::{Claim, Coverage},
+    query::coverage::{Claim, Coverage, Limit},
     record::{Action, Intent, ObjectKey, Time},
 };
 
@@ -31,7 +31,10 @@ pub enum Headline {
         created: Option<Event>,
         /// How the object of this name before it ended. It is empty if that was not seen.
         previous: Deletion,
+        previous_doubt: Option<Doubt>,
         changed: Option<Event>,
+        /// See [`Deletion::marked`].
+        marked: Option<Event>,
         /// No later change can have been missed.
         is_surely_last: bool,
     },
@@ -39,9 +42,17 @@ pub enum Headline {
         /// The first matching event of the deletion. Filters may have hidden an earlier one.
         lead: Event,
         deletion: Deletion,
-        /// A gap lies between the request and the removal, so they may be of two different objects.
-        has_gap: bool,
+        doubt: Option<Doubt>,
     },
+}
+
+/// What time that was not recorded leaves open about a deletion.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// The object may have gone and come back since the deletion, so what follows may be of another one.
+    MissedLife,
+    /// The request that removed the object may only have finished a deletion that was not seen.
+    MissedRequest,
 }
 
 /// The last request of one kind that changed nothing, or may not have.
@@ -101,23 +112,27 @@ impl Teller {
             let deletion = in_context(latest)?.deletion;
             let same_request = |own: &&Event| deletion.asked.as_ref().is_some_and(|asked| asked.is(own));
             let lead = life.deletion.asked.as_ref().filter(same_request).unwrap_or(latest).clone();
-            let has_gap =
-                deletion.asked.as_ref().zip(deletion.removed.as_ref()).is_some_and(|(asked, removed)| {
-                    may_have_missed_a_life(archives, &object, asked.time, removed.time)
-                });
-            Headline::Deleted { lead, deletion, has_gap }
-        } else if life.created.is_some() || life.changed.is_some() {
+            Headline::Deleted { lead, doubt: doubt_about(archives, &deletion), deletion }
+        } else if let Some(last) = life.changed.as_ref().or(life.created.as_ref()) {
             let mut previous = life.created.as_ref().map(&mut in_context).transpose()?.unwrap_or_default().previous;
-            if let (Some(asked), Some(removed)) = (&previous.asked, &previous.removed)
-                && may_have_missed_a_life(archives, &object, asked.time, removed.time)
-            {
+            if doubt_about(archives, &previous) == Some(Doubt::MissedLife) {
                 previous.asked = None;
             }
-            let is_surely_last = life.changed.as_ref().is_some_and(|changed| {
-                let later = own.clone().between(Some(changed.time), filter.until).doing(&Action::CHANGES);
-                Coverage::of(archives, &later, Claim::Attempts).is_complete()
-            });
-            Headline::Written { created: life.created, previous, changed: life.changed, is_surely_last }
+            let previous_doubt = match previous.first().zip(life.created.as_ref()) {
+                Some((end, created)) if may_have_missed_a_life(archives, &object, end.time, created.time) => {
+                    Some(Doubt::MissedLife)
+                }
+                _ => doubt_about(archives, &previous),
+            };
+            let later = own.clone().between(Some(last.time), filter.until).doing(&Action::CHANGES);
+            Headline::Written {
+                is_surely_last: Coverage::of(archives, &later, Claim::Attempts).is_complete(),
+                created: life.created,
+                previous,
+                previous_doubt,
+                changed: life.changed,
+                marked: life.deletion.marked,
+            }
         } else {
             Headline::None
         };
@@ -127,8 +142,24 @@ impl Teller {
     }
 }
 
+fn doubt_about(archives: &Archives, deletion: &Deletion) -> Option<Doubt> {
+    let removed = deletion.removed.as_ref()?;
+    let object = &removed.object;
+    if let Some(asked) = &deletion.asked {
+        return may_have_missed_a_life(archives, object, asked.time, removed.time).then_some(Doubt::MissedLife);
+    }
+    // Only these types are removed by a second request to delete them, which looks just like a first.
+    let goes_in_two_steps = object.has_type("", "pods") || object.has_type("", "namespaces");
+    let is_all_seen = |began: Time| {
+        let life = Filter::object(object).between(Some(began.min(removed.time)), Some(removed.time));
+        Coverage::of(archives, &life.doing(&[Action::DeletionAsked]), Claim::Attempts).is_complete()
+    };
+    (goes_in_two_steps && !deletion.life_began.is_some_and(is_all_seen)).then_some(Doubt::MissedRequest)
+}
+
 /// Whether the object could have gone and come back unseen between two times.
 pub fn may_have_missed_a_life(archives: &Archives, object: &ObjectKey, from: Time, to: Time) -> bool {
     let between = Filter::object(object).between(Some(from.min(to)), Some(from.max(to)));
-    !Coverage::of(archives, &between, Claim::Attempts).gaps.is_empty()
+    let coverage = Coverage::of(archives, &between.doing(&[Action::Created, Action::Deleted]), Claim::Attempts);
+    !coverage.gaps.is_empty() || coverage.limits.iter().any(|limit| matches!(limit, Limit::Policy(_)))
 }

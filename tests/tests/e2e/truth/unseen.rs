@@ -1,0 +1,89 @@
+//! What happened while nothing was recording weakens what an answer may say, even outside the period asked.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use lab::{
+    capture::{Capture, whodid},
+    needs_root,
+    objects::*,
+    process::Process,
+};
+use serde_json::json;
+
+use super::{answer::ask, room::Room};
+
+/// Does `unseen` between one agent and the next on the same store.
+fn in_a_gap(room: &Room, mut agent: Capture, unseen: impl FnOnce() -> Result<()>) -> Result<Capture> {
+    agent.terminate()?;
+    unseen()?;
+    let cluster = &room.scene.cluster;
+    let mut command = whodid(&format!("agent --pid {}", cluster.server.process.pid()))?;
+    Capture::start(&cluster.base, &mut command, &agent.data_dir)
+}
+
+#[test]
+fn whoever_removes_a_pod_may_only_have_finished_an_unseen_deletion() -> Result<()> {
+    needs_root!();
+    let room = Room::new("unseen-requests")?;
+    let (admin, asker, finisher) = (&room.scene.admin, room.person("asker")?, room.person("finisher")?);
+    let path = |name: &str| room.core(&format!("pods/{name}"));
+    let run = |name: &str| -> Result<()> {
+        let mut object = pod(name);
+        object["spec"]["nodeName"] = json!("n");
+        admin.post(&room.core("pods"), &object)?.ok()?;
+        admin.patch(&format!("{}/status", path(name)), &json!({"status": {"phase": "Running"}}))?.ok().map(drop)
+    };
+    run("before")?;
+    asker.delete(&path("before"))?.ok()?;
+    let agent = room.agent("")?;
+    run("in-gap")?;
+    let agent = in_a_gap(&room, agent, || asker.delete(&path("in-gap"))?.ok().map(drop))?;
+    let since = Timestamp::now();
+    run("seen")?;
+    for name in ["before", "in-gap", "seen"] {
+        finisher.json("DELETE", &path(name), &json!({"gracePeriodSeconds": 0}))?.ok()?;
+    }
+
+    let history = |name: &str| ask(&agent, &format!("pod/{name} -n {} --since {since}", room.namespace));
+    for name in ["before", "in-gap"] {
+        history(name)?.says("as far as was seen").says("may only have finished").says("no gaps");
+    }
+    history("seen")?.starts("Deleted by finisher").never_says("as far as").never_says("may only");
+    run("before")?;
+    history("before")?.says("after finisher removed it");
+    Ok(())
+}
+
+#[test]
+fn a_creation_is_not_joined_to_a_deletion_across_a_gap() -> Result<()> {
+    needs_root!();
+    let room = Room::new("unseen-lives")?;
+    let (admin, maps, path) = (&room.scene.admin, room.core("configmaps"), room.core("configmaps/flags"));
+    let agent = room.agent("")?;
+    admin.post(&maps, &named("flags"))?.ok()?;
+    admin.post(&maps, &named("older"))?.ok()?;
+    room.person("alice")?.delete(&path)?.ok()?;
+    let agent = in_a_gap(&room, agent, || {
+        admin.post(&maps, &named("flags"))?.ok()?;
+        admin.delete(&path)?.ok().map(drop)
+    })?;
+    let since = Timestamp::now();
+    room.person("carol")?.post(&maps, &named("flags"))?.ok()?;
+
+    let answer = ask(&agent, &format!("cm/flags -n {} --since {since}", room.namespace))?;
+    answer.starts("Created by carol").never_says("alice").says("An earlier object had this name");
+    ask(&agent, &format!("cm/older -n {}", room.namespace))?.starts("Created by").says("as far as was seen");
+    Ok(())
+}
+
+#[test]
+fn a_follower_learns_that_the_capture_has_stopped() -> Result<()> {
+    needs_root!();
+    let room = Room::new("unseen-followed")?;
+    let mut agent = room.agent("")?;
+    let mut command = whodid(&format!("log -f --name nothing --data-dir {}", agent.data_dir.display()))?;
+    let mut follower = Process::spawn(&mut command, &room.scene.cluster.base.fresh_path("log"))?;
+    follower.wait_for_log("Coverage")?;
+    agent.process.kill();
+    follower.wait_for_log("Nothing is recording").map(drop)
+}
