@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::wait_for;
 
@@ -96,7 +96,13 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         // Once it is reaped, its number may be another process's.
         self.check_alive()?;
-        Ok(kill_process(Pid::from_raw(self.pid().cast_signed()).context("no pid")?, signal)?)
+        let pid = Pid::from_raw(self.pid().cast_signed()).context("no pid")?;
+        kill_process(pid, signal)?;
+        if signal == Signal::STOP {
+            // Its other threads run on until one of them has taken the signal.
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
+        }
+        Ok(())
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {

@@ -97,26 +97,25 @@ fn last_changed(event: &Event, caveat: &str, coverage: &Coverage) -> String {
 }
 
 fn creation(event: &Event, caveat: &str, previous: &Deletion, doubt: Option<Doubt>) -> Vec<String> {
-    let created = format!("Created {}{caveat}.", by_and_at(event));
-    let Some(end) = previous.first() else { return vec![created] };
-    if doubt == Some(Doubt::MissedLife) {
-        return vec![
-            created,
-            "An earlier object had this name, but not all that happened in between was recorded.".into(),
-        ];
-    }
+    let Some(end) = previous.first() else { return vec![format!("Created {}{caveat}.", by_and_at(event))] };
     let deed = match end.action {
         _ if !end.chose_deletion() || doubt == Some(Doubt::MissedRequest) => "removed",
         _ if end.outcome != Outcome::Stored && previous.removed.is_none() => "asked to delete",
         Action::Evicted => "evicted",
         _ => "deleted",
     };
-    vec![format!(
-        "Recreated by {}, {} after {} {deed} it{caveat}.",
-        by(event),
-        span(event.time.since(end.time)),
-        by(end)
-    )]
+    match doubt {
+        Some(Doubt::MissedLife) => vec![
+            format!("Recreated {}{caveat}.", by_and_at(event)),
+            format!("Earlier, {} {deed} an object of this name, but not all that followed was recorded.", by(end)),
+        ],
+        _ => vec![format!(
+            "Recreated by {}, {} after {} {deed} it.",
+            by(event),
+            span(event.time.since(end.time)),
+            by(end)
+        )],
+    }
 }
 
 fn deleted(lead: &Event, deletion: &Deletion, doubt: Option<Doubt>, coverage: &Coverage) -> Vec<String> {
@@ -141,7 +140,7 @@ fn deleted(lead: &Event, deletion: &Deletion, doubt: Option<Doubt>, coverage: &C
             removed(lead),
             "The request to delete it was not seen: it came before the recording, or was not recorded.".into(),
         ],
-        (Some(asked), Some(end)) if doubt.is_some() => vec![
+        (Some(asked), Some(end)) if doubt == Some(Doubt::MissedLife) => vec![
             if end.chose_deletion() { format!("Deleted {}.", by_and_at(end)) } else { removed(end) },
             format!(
                 "A deletion was asked for {}, but not all that followed was recorded, so that may have been of an earlier object.",

@@ -10,7 +10,10 @@ use lab::{
 };
 use serde_json::json;
 
-use super::{answer::ask, room::Room};
+use super::{
+    answer::ask,
+    room::{Room, label, with_finalizer},
+};
 
 /// Does `unseen` between one agent and the next on the same store.
 fn in_a_gap(room: &Room, mut agent: Capture, unseen: impl FnOnce() -> Result<()>) -> Result<Capture> {
@@ -71,8 +74,31 @@ fn a_creation_is_not_joined_to_a_deletion_across_a_gap() -> Result<()> {
     room.person("carol")?.post(&maps, &named("flags"))?.ok()?;
 
     let answer = ask(&agent, &format!("cm/flags -n {} --since {since}", room.namespace))?;
-    answer.starts("Created by carol").never_says("alice").says("An earlier object had this name");
+    answer.starts("Recreated by carol at").never_says("after alice").says("not all that followed was recorded");
     ask(&agent, &format!("cm/older -n {}", room.namespace))?.starts("Created by").says("as far as was seen");
+    Ok(())
+}
+
+#[test]
+fn a_deletion_is_that_of_the_latest_life_where_a_gap_or_a_filter_hides_the_turn() -> Result<()> {
+    needs_root!();
+    let room = Room::new("unseen-turns")?;
+    let (admin, alice, bob) = (&room.scene.admin, room.person("alice")?, room.person("bob")?);
+    let path = room.core("secrets/held");
+    let create = || admin.post(&room.core("secrets"), &with_finalizer("held"))?.ok().map(drop);
+    let agent = room.agent("")?;
+    create()?;
+    alice.delete(&path)?.ok()?;
+    let agent = in_a_gap(&room, agent, || {
+        admin.patch(&path, &json!({"metadata": {"finalizers": null}}))?.ok()?;
+        create()
+    })?;
+    alice.patch(&path, &label("new"))?.ok()?;
+    bob.delete(&path)?.ok()?;
+
+    ask(&agent, &format!("secret/held -n {}", room.namespace))?.starts("Deleted by bob").says("as far as was seen");
+    room.ask("secret/held --verb delete")?.starts("Among matching requests: Deleted by bob");
+    room.ask("secret/held --user alice")?.starts("Among matching requests: Last changed by alice");
     Ok(())
 }
 

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use crate::query::order;
-use crate::record::{Action, Intent, ObjectKey, Op, Outcome, Record, Request, Time, Verb, Verdict};
+use crate::{
+    archive::{Filter, allows},
+    query::order,
+    record::{Action, Intent, ObjectKey, Op, Outcome, Record, Request, Time, Verb, Verdict},
+};
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -69,6 +72,10 @@ impl Event {
     pub fn precedes(&self, other: &Self) -> bool {
         let are_close = self.time.since(other.time).max(other.time.since(self.time)) < order::MOST_SKEW;
         self.version.zip(other.version).filter(|_| are_close).map_or(self.time < other.time, |(own, other)| own < other)
+    }
+
+    pub fn has_action_of(&self, filter: &Filter) -> bool {
+        allows(&filter.actions, |action| *action == self.action)
     }
 
     pub fn is_on_custom_object(&self) -> bool {

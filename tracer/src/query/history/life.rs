@@ -15,6 +15,8 @@ use crate::{
 pub struct Deletion {
     /// The first request to delete the object that did not remove it.
     pub asked: Option<Event>,
+    /// The last such request, if there were several.
+    pub asked_again: Option<Event>,
     pub removed: Option<Event>,
     /// The server's own update of a custom object, which it makes when the definition is deleted.
     pub marked: Option<Event>,
@@ -68,7 +70,8 @@ impl Life {
             }
             _ if event.is_removal => self.deletion.removed = Some(event.clone()),
             Action::DeletionAsked | Action::Evicted if self.deletion.removed.is_none() => {
-                self.deletion.asked.get_or_insert_with(|| event.clone());
+                let Deletion { asked, asked_again, .. } = &mut self.deletion;
+                *(if asked.is_none() { asked } else { asked_again }) = Some(event.clone());
             }
             Action::Updated | Action::Written => {
                 if event.request().is_none() && event.is_on_custom_object() {
@@ -91,11 +94,10 @@ impl Life {
         until: Option<Time>,
         is_wanted: impl Fn(&Event) -> bool,
     ) -> Result<Option<Self>> {
-        let turns = [Action::Created, Action::Updated, Action::Deleted, Action::DeletionAsked, Action::Evicted];
         let mut life = Self::default();
         let mut found = None;
         let mut is_current = false;
-        log::stored(archives, &Filter::object(object).between(None, until).doing(&turns), |record| {
+        log::stored(archives, &Filter::object(object).between(None, until).doing(&Action::CHANGES), |record| {
             let event = Event::new(Arc::new(record), object.clone());
             is_current = (is_current && !life.is_ended_by(&event)) || is_wanted(&event);
             life.add(&event);

@@ -131,10 +131,6 @@ impl Subject {
     }
 }
 
-fn has_action(filter: &Filter, event: &Event) -> bool {
-    crate::archive::allows(&filter.actions, |action| *action == event.action)
-}
-
 /// An event for each object that `filter` selects in `record`.
 fn events_in(record: &Arc<Record>, filter: &Filter) -> Vec<Event> {
     let stored_form =
@@ -151,7 +147,7 @@ fn events_in(record: &Arc<Record>, filter: &Filter) -> Vec<Event> {
         Some(effect) => Event::of_effect(record, effect, Arc::new(key)),
         None => Event::new(record.clone(), Arc::new(key)),
     };
-    let mut events: Vec<_> = last_effects.into_iter().map(event).filter(|event| has_action(filter, event)).collect();
+    let mut events: Vec<_> = last_effects.into_iter().map(event).filter(|event| event.has_action_of(filter)).collect();
     events.sort_by_key(|event| event.time);
     events
 }
@@ -166,7 +162,7 @@ fn tell(
     let mut teller = Teller::default();
     log::stored(archives, filter, |record| {
         let event = Event::new(Arc::new(record), object.clone());
-        if !has_action(filter, &event) {
+        if !event.has_action_of(filter) {
             return Ok(());
         }
         teller.add(&event);

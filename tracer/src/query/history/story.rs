@@ -51,7 +51,7 @@ pub enum Headline {
 pub enum Doubt {
     /// The object may have gone and come back since the deletion, so what follows may be of another one.
     MissedLife,
-    /// The request that removed the object may only have finished a deletion that was not seen.
+    /// The request may only have followed another for the same deletion.
     MissedRequest,
 }
 
@@ -100,61 +100,84 @@ impl Teller {
 
     /// `filter` is the one that chose the events. What it hid is looked up where the story depends on it.
     pub fn finish(self, archives: &mut Archives, object: Arc<ObjectKey>, filter: &Filter) -> Result<Story> {
-        let Self { life, attempts, .. } = self;
-        let own = Filter::object(&object);
-        let is_whole = *filter == own.clone().between(None, filter.until);
-        let mut in_context = |event: &Event| match is_whole {
-            true => Ok(life.clone()),
-            false => Life::find(archives, &object, filter.until, |other| other.is(event))
-                .map(|found| found.unwrap_or(life.clone())),
-        };
-        let headline = if let Some(latest) = life.deletion.removed.as_ref().or(life.deletion.asked.as_ref()) {
-            let deletion = in_context(latest)?.deletion;
-            let same_request = |own: &&Event| deletion.asked.as_ref().is_some_and(|asked| asked.is(own));
-            let lead = life.deletion.asked.as_ref().filter(same_request).unwrap_or(latest).clone();
-            Headline::Deleted { lead, doubt: doubt_about(archives, &deletion), deletion }
-        } else if let Some(last) = life.changed.as_ref().or(life.created.as_ref()) {
-            let mut previous = life.created.as_ref().map(&mut in_context).transpose()?.unwrap_or_default().previous;
-            if doubt_about(archives, &previous) == Some(Doubt::MissedLife) {
-                previous.asked = None;
-            }
-            let previous_doubt = match previous.first().zip(life.created.as_ref()) {
-                Some((end, created)) if may_have_missed_a_life(archives, &object, end.time, created.time) => {
-                    Some(Doubt::MissedLife)
-                }
-                _ => doubt_about(archives, &previous),
-            };
-            let later = own.clone().between(Some(last.time), filter.until).doing(&Action::CHANGES);
-            Headline::Written {
-                is_surely_last: Coverage::of(archives, &later, Claim::Attempts).is_complete(),
-                created: life.created,
-                previous,
-                previous_doubt,
-                changed: life.changed,
-                marked: life.deletion.marked,
-            }
-        } else {
-            Headline::None
-        };
+        let Self { life, attempts, last_change } = self;
+        let headline = last_change.map_or(Ok(Headline::None), |last| headline(archives, life, &last, filter))?;
         let mut attempts: Vec<_> = attempts.into_iter().collect();
         attempts.sort_by_key(|(kind, _)| *kind);
         Ok(Story { object, headline, attempts: attempts.into_iter().map(|(_, attempt)| attempt).collect() })
     }
 }
 
-fn doubt_about(archives: &Archives, deletion: &Deletion) -> Option<Doubt> {
-    let removed = deletion.removed.as_ref()?;
-    let object = &removed.object;
-    if let Some(asked) = &deletion.asked {
-        return may_have_missed_a_life(archives, object, asked.time, removed.time).then_some(Doubt::MissedLife);
+/// `matching` is made of the events that `filter` chose, of which `last` is the latest change. It may
+/// run several lives together, since a filter can hide where one ended.
+fn headline(archives: &mut Archives, matching: Life, last: &Event, filter: &Filter) -> Result<Headline> {
+    let object = &last.object;
+    let own = Filter::object(object);
+    let is_whole = *filter == own.clone().between(None, filter.until);
+    let has_only_updates = matching.created.is_none() && matching.deletion.first().is_none();
+    let found = match is_whole || has_only_updates {
+        true => None,
+        false => Life::find(archives, object, filter.until, |other| other.is(last))?,
+    };
+    let Life { created, mut deletion, mut previous, .. } = found.unwrap_or_else(|| matching.clone());
+    let is_matching = |event: &&Event| filter.matches(&event.record) && event.has_action_of(filter);
+
+    let doubt = settle(archives, &mut deletion);
+    let steps = deletion.asked.iter().chain(&deletion.removed).chain(&deletion.asked_again);
+    let lead = steps.chain([last]).filter(|event| event.action.is_deletion()).find(is_matching).cloned();
+    if let Some(lead) = lead {
+        return Ok(Headline::Deleted { lead, deletion, doubt });
     }
+
+    let created = created.filter(|created| is_matching(&created));
+    let mut previous_doubt = settle(archives, &mut previous);
+    if previous_doubt == Some(Doubt::MissedLife) {
+        previous.asked = None;
+        previous_doubt = settle(archives, &mut previous);
+    }
+    match previous.first().zip(created.as_ref()) {
+        Some((end, created)) if may_have_missed_a_life(archives, object, end.time, created.time) => {
+            previous_doubt = Some(Doubt::MissedLife);
+        }
+        Some(_) => {}
+        None => previous = Deletion::default(),
+    }
+    let latest = matching.changed.as_ref().unwrap_or(last);
+    let later = own.between(Some(latest.time), filter.until).doing(&Action::CHANGES);
+    Ok(Headline::Written {
+        is_surely_last: Coverage::of(archives, &later, Claim::Attempts).is_complete(),
+        created,
+        previous,
+        previous_doubt,
+        changed: matching.changed,
+        marked: deletion.marked,
+    })
+}
+
+/// Goes by the later of two requests to delete if they may have been for different objects, and says what stays open.
+fn settle(archives: &Archives, deletion: &mut Deletion) -> Option<Doubt> {
+    let are_apart = |a: &Event, b: &Event| may_have_missed_a_life(archives, &a.object, a.time, b.time);
+    let first = deletion.asked.as_ref();
+    let later = deletion.asked_again.take_if(|again| first.is_some_and(|first| are_apart(first, again)));
+    let doubt = later.is_some().then_some(Doubt::MissedRequest);
+    deletion.asked = later.or(deletion.asked.take());
+    match (&deletion.asked, &deletion.removed) {
+        (Some(asked), Some(removed)) if are_apart(asked, removed) => Some(Doubt::MissedLife),
+        (None, Some(removed)) if may_be_second(archives, removed, deletion.life_began) => Some(Doubt::MissedRequest),
+        _ => doubt,
+    }
+}
+
+/// Whether a request that removed an object may have followed one that was not seen.
+fn may_be_second(archives: &Archives, removed: &Event, life_began: Option<Time>) -> bool {
+    let object = &removed.object;
     // Only these types are removed by a second request to delete them, which looks just like a first.
     let goes_in_two_steps = object.has_type("", "pods") || object.has_type("", "namespaces");
     let is_all_seen = |began: Time| {
         let life = Filter::object(object).between(Some(began.min(removed.time)), Some(removed.time));
         Coverage::of(archives, &life.doing(&[Action::DeletionAsked]), Claim::Attempts).is_complete()
     };
-    (goes_in_two_steps && !deletion.life_began.is_some_and(is_all_seen)).then_some(Doubt::MissedRequest)
+    goes_in_two_steps && !life_began.is_some_and(is_all_seen)
 }
 
 /// Whether the object could have gone and come back unseen between two times.
