@@ -1,13 +1,9 @@
 //! Appends batches, one transaction each.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fs::File,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-    time::Duration,
-};
+use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
+// Each record's whole identity is hashed, which takes a tenth of the writer's time with the standard hasher.
+use ahash::{HashMap, HashSet};
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
@@ -88,13 +84,13 @@ impl Writer {
         start.execute("UPDATE coverage SET ended = ? WHERE ended IS NULL", [<&str>::from(End::Stopped)])?;
         start.commit()?;
         let next_seq = marks::get(&db, marks::NEXT_SEQ)?.unwrap_or(1);
-        Ok(Self { db, next_seq, shelver: Shelver::default(), resources: HashSet::new() })
+        Ok(Self { db, next_seq, shelver: Shelver::default(), resources: HashSet::default() })
     }
 
     /// After an error this writer must be dropped, since it remembers what was rolled back.
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
         let db = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut shelves = HashMap::<Shelf, Vec<_>>::new();
+        let mut shelves = HashMap::<Shelf, Vec<_>>::default();
         for record in &batch.records {
             shelves.entry(Shelf::of(record)).or_default().push((self.next_seq, &**record));
             note_resource(&db, &mut self.resources, record)?;
