@@ -1,7 +1,6 @@
 //! Joins the events of each request into one record.
 
-use std::collections::HashMap;
-
+use ahash::HashMap;
 use uuid::Uuid;
 use whodid_ebpf::{
     REANNOUNCE_NANOS,
@@ -72,8 +71,8 @@ impl Assembler {
             origin,
             etcd_prefix,
             fields: FieldReader::default(),
-            pending: HashMap::new(),
-            txns: HashMap::new(),
+            pending: HashMap::default(),
+            txns: HashMap::default(),
             epoch: Time(0),
             records: vec![],
             unpaired_commit: None,

@@ -1,7 +1,8 @@
 //! Copies the fields of events into a request's record.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
+use ahash::HashMap;
 use ring::digest::{SHA256, digest};
 use whodid_ebpf::event::Tag;
 
