@@ -26,14 +26,14 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, &[u8])| {
             cut: u64::from(*cut),
             goroutine: u64::from(goroutine % 2),
             revision: *time,
-            kind: u16::from(kind % 5),
-            code: if kind % 5 == 4 { *code } else { code % 4 },
+            kind: u16::from(kind % 7),
+            code: if kind % 7 >= 4 { *code } else { code % 4 },
             depth: u16::from(depth % 4),
             flags: u16::from(*flags),
         };
-        encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 31), *value)).collect::<Vec<_>>())
+        encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 34), *value)).collect::<Vec<_>>())
     });
-    let mut assembler = Assembler::new(Origin::default(), "/".into());
+    let mut assembler = Assembler::new(Origin::default(), "/".into(), None);
     for bytes in events.chain([noise.into()]) {
         ProbeEvent::decode(&bytes, None).inspect(|event| assembler.add(event));
     }

@@ -34,11 +34,12 @@ pub struct Header {
     pub cut: u64,
     /// Pairs `TxnStart` with `TxnEnd`.
     pub goroutine: u64,
-    /// `TxnEnd`: etcd's revision.
+    /// `TxnStart`: the revision that the key must have. `TxnEnd`: etcd's revision.
     pub revision: u64,
     /// A [`Kind`].
     pub kind: u16,
     /// `Response`: the HTTP status. `TxnStart`: a [`TxnOp`]. `TxnEnd`: a [`TxnOutcome`].
+    /// `Refusal`: the bits of each [`crate::credential::Flaw`].
     pub code: u16,
     /// How far the server had got with the caller: 0 before any verdict, then one more than the
     /// number of identities.
@@ -57,6 +58,8 @@ pub mod flag {
     pub const WROTE: u16 = 8;
     /// The response has started.
     pub const ANSWERED: u16 = 16;
+    /// Only on a `TxnStart`: a copy of what it puts has been sent.
+    pub const COPIED: u16 = 32;
 }
 
 macro_rules! codes {
@@ -86,6 +89,10 @@ codes! {
         TxnEnd,
         /// The status, with the request's HTTP details.
         Response,
+        /// The Status that a request is about to be answered with.
+        Refusal,
+        /// A webhook altered the object.
+        Mutation,
     }
 
     TxnOp { Create, Update, Delete, Other }
@@ -104,7 +111,7 @@ codes! {
         AsName, AsUid, AsGroup, AsExtraKey, AsExtraValue,
         Method, Uri, RemoteAddr, Certificate, AuditId,
         UserAgent, ForwardedFor, RealIp, KubectlCommand, KubectlSession, Traceparent,
-        Key,
+        Key, Reason, Message, Webhook,
     }
 }
 

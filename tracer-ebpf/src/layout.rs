@@ -26,6 +26,8 @@ plain! {
     pub struct Layout {
         /// Not zero: reads are reported too.
         pub report_reads: u64,
+        /// Not zero: objects, and the messages that may quote them, are copied.
+        pub copy_objects: u64,
         pub string_type: u64,
         pub context: Context,
         pub request: Request,
@@ -35,6 +37,8 @@ plain! {
         pub maps: Maps,
         pub txn: Txn,
         pub object: Object,
+        pub stored: Stored,
+        pub errors: Errors,
     }
 
     pub struct Context {
@@ -114,6 +118,27 @@ plain! {
         pub response_header: u64,
         pub response_succeeded: u64,
         pub header_revision: u64,
+    }
+
+    /// Encoded API objects: in `etcd3.objState`, and in etcd's `PutRequest`.
+    pub struct Stored {
+        pub state_revision: u64,
+        pub state_data: u64,
+        pub put_value: u64,
+    }
+
+    /// The implementations of `error` that the probes read.
+    pub struct Errors {
+        /// `*StatusError`, and the fields of its Status.
+        pub status_itab: u64,
+        pub status_code: u64,
+        pub status_reason: u64,
+        pub status_message: u64,
+        /// A slice of errors.
+        pub aggregate_type: u64,
+        /// What `errors.New` and `fmt.Errorf` make. Both start with their text.
+        pub plain_type: u64,
+        pub wrapping_type: u64,
     }
 
     /// Decoded API objects. The `OBJECT_TYPES` map gives each typed object's `ObjectMeta` offset.

@@ -1,6 +1,8 @@
 //! What the probes and `whodid` must agree on: the layout going in, and the events coming out.
 #![no_std]
 
+pub mod contents;
+pub mod credential;
 pub mod event;
 pub mod layout;
 

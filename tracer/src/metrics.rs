@@ -17,6 +17,7 @@ pub type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 pub struct Metrics {
     pub records: Labelled<Counter>,
     lost: Labelled<Counter>,
+    lacking_changes: Labelled<Counter>,
     pub exported: Labelled<Counter>,
     export_lag: Labelled<Gauge>,
     /// The lag is worked out from these when it is asked for, since a blocked exporter cannot say.
@@ -38,6 +39,10 @@ struct ExportProgress {
 impl Metrics {
     pub fn lose(&self, cause: &'static str, count: u64) {
         self.lost.get_or_create(&[("cause", cause)]).inc_by(count);
+    }
+
+    pub fn lack_changes(&self, cause: &'static str, count: u64) {
+        self.lacking_changes.get_or_create(&[("cause", cause)]).inc_by(count);
     }
 
     pub fn export_queue(&self, signal: &'static str) -> Gauge {
@@ -67,6 +72,11 @@ impl Metrics {
             "Records that were not made or did not reach an output, by cause",
             self.lost.clone(),
         );
+        registry.register(
+            "unread_objects",
+            "Writes whose changes or owners are not known, by cause",
+            self.lacking_changes.clone(),
+        );
         registry.register("exported_records", "Records that the OTLP collector took, by signal", self.exported.clone());
         registry.register(
             "export_lag_records",
@@ -84,6 +94,7 @@ impl Metrics {
         for cause in ["capture", "stdout", "store", "otlp"] {
             self.lose(cause, 0);
         }
+        self.lack_changes("not-copied", 0);
         for kind in ["request", "internal", "gap"] {
             self.records.get_or_create(&[("kind", kind)]).inc_by(0);
         }

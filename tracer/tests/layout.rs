@@ -10,7 +10,7 @@ use std::{
 const LAYERS: &[&[&str]] = &[
     &["record", "files", "metrics", "shutdown", "sys", "tls", "gobin"],
     &["k8s", "plain_http"],
-    &["health", "kubeconfig", "pipeline"],
+    &["diff", "health", "kubeconfig", "pipeline"],
     &["capture", "store"],
     &["archive"],
     &["query"],
@@ -20,7 +20,8 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
 ];
 /// These are below others, and still only the modules listed may import them.
-const PRIVATE: &[(&str, &[&str])] = &[("capture", &["app", "cli"]), ("clap", &["cli"]), ("rusqlite", &["store"])];
+const PRIVATE: &[(&str, &[&str])] =
+    &[("capture", &["app", "cli"]), ("diff", &["capture", "cli"]), ("clap", &["cli"]), ("rusqlite", &["store"])];
 
 fn source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")

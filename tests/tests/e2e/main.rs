@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary against real control planes.
 
 mod agent;
+mod changes;
 mod checks;
 mod cluster;
 mod export;

@@ -100,6 +100,16 @@ pub fn announce(slot: u32, request: &mut state::Request) -> Option<()> {
     Some(())
 }
 
+/// Reports the caller of a request that is recorded only because it is refused. A refusal is
+/// written from inside the handler chain, so its context is still alive.
+#[inline(always)]
+pub fn announce_refused(slot: u32, root: u64, request: &mut state::Request) -> Option<()> {
+    if request.announced == 0 && request.depth != 0 && context::walk(slot, request.context)?.root == root {
+        announce(slot, request).unwrap_or_else(state::lose);
+    }
+    Some(())
+}
+
 /// Notes a context that may know more about its request's caller than those seen before.
 #[inline(always)]
 pub fn observe(context: Iface, adopt: bool) {

@@ -5,6 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::{helpers::generated::bpf_probe_read_user, programs::ProbeContext};
 use bytemuck::Pod;
 
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Iface {
     /// The itab, or for `any` the type.

@@ -14,9 +14,12 @@
 #![expect(unsafe_code, reason = "BPF helpers and map memory are reached through raw pointers")]
 
 mod caller;
+mod contents;
 mod context;
 mod go;
 mod gomap;
+mod notes;
+mod refusal;
 mod response;
 mod scratch;
 mod state;
@@ -31,7 +34,10 @@ use aya_ebpf::{
 };
 use whodid_ebpf::{event::flag, layout::Layout};
 
-use crate::go::{Iface, Registers};
+use crate::{
+    go::{Iface, Registers, Span},
+    notes::Topic,
+};
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]
@@ -96,7 +102,16 @@ programs! {
         caller::observe(Iface { itab: regs.arg(0), data: regs.arg(1) }, true);
     }
 
-    /// The functions that answer with an error, maybe before authorization. The cookie says which
+    /// `ErrorNegotiated(err, serializer, groupVersion, w, req)`, which may come before authorization.
+    /// The writer no longer fits into registers, so the request after it takes the last one.
+    fn refuse(ctx, regs) {
+        if let Some(context) = context::of_request(regs.arg(8)) {
+            caller::observe(context, false);
+            refusal::answer(context, Iface { itab: regs.arg(0), data: regs.arg(1) }, regs.goroutine());
+        }
+    }
+
+    /// The functions that answer with an error that has no Status. The cookie says which
     /// argument is the request.
     fn fail(ctx, regs) {
         if let Some(context) = context::of_request(regs.pick(cookie(&ctx))) {
@@ -115,6 +130,34 @@ programs! {
             Iface { itab: regs.arg(0), data: regs.arg(1) },
             Iface { itab: regs.arg(2), data: regs.arg(3) },
         );
+    }
+
+    /// klog's `errorS(err, logger, filter, depth, msg, …)`
+    fn logged(ctx, regs) {
+        let message = Span { data: regs.arg(7), len: regs.arg(8) };
+        refusal::logged(Iface { itab: regs.arg(1), data: regs.arg(2) }, message, regs.goroutine());
+    }
+
+    /// `(*webhookAnnotator).addMutationAnnotation(mutated)`
+    fn hook_returned(ctx, regs) {
+        refusal::webhook_returned(regs.arg(1) as u8 != 0, regs.goroutine());
+    }
+
+    /// `(*AdmissionMetrics).ObserveWebhook(ctx, name, …)`
+    fn hook_counted(ctx, regs) {
+        let name = Span { data: regs.arg(3), len: regs.arg(4) };
+        refusal::webhook_counted(Iface { itab: regs.arg(1), data: regs.arg(2) }, name, regs.goroutine());
+    }
+
+    /// `(*store).updateState(st, …)`, and where `conditionalDelete` has just been given its state.
+    /// The cookie says which register has the state.
+    fn previous(ctx, regs) {
+        contents::previous(regs.pick(cookie(&ctx)), regs.goroutine());
+    }
+
+    /// `(*prefixTransformers).TransformToStorage(ctx, data, …)`
+    fn encrypt(ctx, regs) {
+        notes::leave(regs.goroutine(), Topic::PlainObject, [regs.arg(3), regs.arg(4)]);
     }
 
     /// `(*retryKVClient).Txn(ctx, request, …)`

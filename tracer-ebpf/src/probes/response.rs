@@ -78,13 +78,8 @@ fn respond(site: u64, writer: u64, code: u64) -> Option<()> {
         refused || request.has(flag::WANTED) || layout!(report_reads) != 0 || (request.depth == 0 && !is_get(http));
     if wanted {
         scratch::with(|slot| {
-            // A refusal is written from inside the handler chain, so its context is still alive.
-            if refused
-                && request.announced == 0
-                && request.depth != 0
-                && context::walk(slot, request.context)?.root == root
-            {
-                caller::announce(slot, request).unwrap_or_else(state::lose);
+            if refused {
+                caller::announce_refused(slot, root, request)?;
             }
             scratch::open(slot, Kind::Response, root, Some(request))?.code = code as u16;
             put_http(slot, http, writer.wrapping_add(offsets.header));

@@ -12,7 +12,7 @@ use whodid_ebpf::event::{BODY_BYTES, BY_ADDRESS, Header, Kind, MAX_FIELD, Reques
 use crate::{
     context::Chain,
     go::{self, Span, volatile},
-    gomap, state,
+    gomap, refusal, state,
 };
 
 const SLOTS: u32 = 64;
@@ -26,12 +26,13 @@ pub const TEXT: u64 = 1024;
 #[repr(C)]
 pub struct Scratch {
     busy: u64,
-    len: u64,
+    pub len: u64,
     pub chain: Chain,
     pub scan: gomap::Scan,
+    pub errors: refusal::Errors,
     pub header: Header,
     /// Follows `header`. The slack lets the verifier see that any field fits at any position.
-    body: [u8; BODY_BYTES + FIELD_HEADER + MAX_FIELD + 4],
+    pub body: [u8; BODY_BYTES + FIELD_HEADER + MAX_FIELD + 4],
 }
 
 #[map]
@@ -64,17 +65,24 @@ pub extern "C" fn claim_slot(first: u32) -> u32 {
     SLOTS
 }
 
-/// Runs `work` with a slot of its own. If it gives `None` or no slot is free, that is a loss.
+/// Runs `work` with a slot of its own, if one is free.
 #[inline(always)]
-pub fn with(work: impl FnOnce(u32) -> Option<()>) {
+pub fn if_free(work: impl FnOnce(u32) -> Option<()>) -> Option<()> {
     // SAFETY: the helper takes no arguments.
     let slot = claim_slot(unsafe { bpf_get_smp_processor_id() }.wrapping_mul(3));
-    let Some(scratch) = SCRATCH.get_ptr_mut(slot) else { return state::lose() };
-    if work(slot).is_none() {
-        state::lose();
-    }
+    let scratch = SCRATCH.get_ptr_mut(slot)?;
+    let outcome = work(slot);
     // SAFETY: as in `claim_slot`.
     unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(&raw mut (*scratch).busy, 0) };
+    outcome
+}
+
+/// As [`if_free`]. If `work` gives `None` or no slot is free, that is a loss.
+#[inline(always)]
+pub fn with(work: impl FnOnce(u32) -> Option<()>) {
+    if if_free(work).is_none() {
+        state::lose();
+    }
 }
 
 /// Starts an event, and gives its header to fill in.

@@ -1,6 +1,5 @@
 //! Reporting etcd transactions. Every write of k8s.io/apiserver/pkg/storage/etcd3 compares one
-//! key's revision, and then puts or deletes that key. The key is taken from the comparison, so the
-//! stored value is never touched.
+//! key's revision, and then puts or deletes that key. The key is taken from the comparison.
 
 use whodid_ebpf::{
     REANNOUNCE_NANOS,
@@ -8,7 +7,7 @@ use whodid_ebpf::{
 };
 
 use crate::{
-    caller, context,
+    caller, contents, context,
     go::{self, Iface},
     layout, scratch, state,
 };
@@ -21,20 +20,36 @@ fn only(slice: u64) -> Option<u64> {
     go::read(go::span(slice).filter(|items| items.len == 1)?.data)
 }
 
+/// The one thing that a transaction does if its comparison holds.
 #[inline(always)]
-fn describe(slot: u32, txn: u64) -> Option<TxnOp> {
+fn operation(txn: u64) -> Option<Iface> {
+    go::iface(only(txn.wrapping_add(layout!(txn.success)))?.wrapping_add(layout!(txn.op_request)))
+}
+
+/// Adds the key, and gives what is done to it and the revision that it must have.
+#[inline(always)]
+fn describe(slot: u32, txn: u64) -> Option<(TxnOp, u64)> {
     let compare = only(txn.wrapping_add(layout!(txn.compare)))?;
     scratch::put_string(slot, Tag::Key as u32, compare.wrapping_add(layout!(txn.compare_key)), MAX_KEY);
-    let op: u64 = go::read(only(txn.wrapping_add(layout!(txn.success)))?.wrapping_add(layout!(txn.op_request)))?;
-    if op == layout!(txn.delete_itab) {
-        return Some(TxnOp::Delete);
-    }
+    let op = operation(txn)?.itab;
     let target = go::iface(compare.wrapping_add(layout!(txn.compare_target)))?;
-    if op != layout!(txn.put_itab) || target.itab != layout!(txn.mod_revision_itab) {
-        return None;
+    if target.itab != layout!(txn.mod_revision_itab) {
+        return (op == layout!(txn.delete_itab)).then_some((TxnOp::Delete, 0));
+    }
+    let revision = go::read::<u64>(target.data)?;
+    if op == layout!(txn.delete_itab) {
+        return Some((TxnOp::Delete, revision));
     }
     // Revision zero means that the key must not exist.
-    Some(if go::read::<u64>(target.data)? == 0 { TxnOp::Create } else { TxnOp::Update })
+    (op == layout!(txn.put_itab)).then_some((if revision == 0 { TxnOp::Create } else { TxnOp::Update }, revision))
+}
+
+/// Copies what the transaction puts, and gives the flag that says so.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn copy_put(slot: u32, txn: u64, goroutine: u64) -> u32 {
+    let put = operation(txn).filter(|op| op.itab == layout!(txn.put_itab));
+    put.and_then(|put| contents::next(slot, put.data, goroutine)).map_or(0, |()| flag::COPIED.into())
 }
 
 #[inline(always)]
@@ -50,9 +65,14 @@ pub fn start(context: Iface, txn: u64, goroutine: u64) {
             }
             request = Some(&*found);
         }
+        // The copy comes first, so that the reader has it by the event's time.
+        let copied = copy_put(slot, txn, goroutine) as u16;
         let header = scratch::open(slot, Kind::TxnStart, chain.root, request)?;
+        header.flags |= copied;
         header.goroutine = goroutine;
-        header.code = describe(slot, txn).unwrap_or(TxnOp::Other) as u16;
+        let (op, revision) = describe(slot, txn).unwrap_or((TxnOp::Other, 0));
+        header.code = op as u16;
+        header.revision = revision;
         scratch::send(slot)
     });
 }

@@ -35,7 +35,7 @@ fn map_size(text: &str) -> Result<(String, u32), String> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let map_sizes = [vec![("EVENTS".into(), self.ring_buffer_size)], self.test_map_entries].concat();
-        let options = ebpf::Options { pids: self.pids, map_sizes };
+        let options = ebpf::Options { pids: self.pids, map_sizes, changes: self.capture.changes() };
         // Before the store, whose folder an ordinary user could not create either.
         ebpf::Check::require_all(&ebpf::host::checks())?;
         let data_dir = self.capture.data_dir.clone().unwrap_or_else(|| store::AGENT_FOLDER.into());

@@ -40,6 +40,9 @@ pub struct Args {
     /// An audit.k8s.io/v1 Policy, in place of --record
     #[arg(long, value_name = "FILE", conflicts_with = "record")]
     policy: Option<PathBuf>,
+    /// Which fields each update changed. The proxy never knows that
+    #[arg(long, value_name = "WHAT", default_value = "safe", ignore_case = true)]
+    changes: Changes,
     /// Keep exec arguments, proxied paths and all query values. They may hold secrets
     #[arg(long)]
     no_redact: bool,
@@ -108,7 +111,27 @@ enum Recorded {
     All,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Changes {
+    /// With the values that are safe to show, such as images, labels and numbers
+    Safe,
+    /// With no values
+    Paths,
+    /// Read no objects, and so know no changes, owners or causes by owner
+    Off,
+}
+
 impl Args {
+    /// `None` if no objects are to be read.
+    #[cfg(all(feature = "ebpf", target_os = "linux"))]
+    pub fn changes(&self) -> Option<crate::diff::Values> {
+        match self.changes {
+            Changes::Safe => Some(crate::diff::Values::Safe),
+            Changes::Paths => Some(crate::diff::Values::None),
+            Changes::Off => None,
+        }
+    }
+
     /// Starts all that a capture hands its records to. The store, if there is one, is in `data_dir`.
     pub fn start(self, data_dir: &Path) -> Result<App> {
         let shutdown = Shutdown::on_signals()?;

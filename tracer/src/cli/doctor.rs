@@ -45,12 +45,19 @@ impl Args {
                 "none is visible; run this as root on a control-plane node (in a pod, with hostPID), or give --binary";
             checks.push(Check { subject: "API server".into(), outcome: Err(remedy.into()) });
         }
+        let mut lacking = vec![];
         for (subject, plan) in plans {
             let outcome = plan.as_ref().map(|plan| format!("an API server built with {}", plan.go_version));
             checks.push(Check { subject, outcome: outcome.map_err(|error| format!("{error:#}")) });
             let Ok(plan) = plan else { continue };
             let loaded = (can_load && Check::require_all(&plan.checks).is_ok()).then(|| check_load(&plan));
             checks.extend(plan.checks.into_iter().chain(loaded));
+            for (feature, check) in plan.feature_checks {
+                match check.outcome {
+                    Ok(_) => checks.push(check),
+                    Err(problem) => lacking.push(format!("records would lack {feature}: {}: {problem}", check.subject)),
+                }
+            }
         }
 
         // Failures go last, where they stay on the screen.
@@ -60,6 +67,7 @@ impl Args {
             let (mark, detail) = outcome.as_ref().map_or_else(|problem| ("FAIL", problem), |found| ("ok", found));
             writeln!(out, "{mark:<4}  {}: {}", escape(subject), escape(detail))?;
         }
+        lacking.iter().try_for_each(|warning| writeln!(out, "WARN  {}", escape(warning)))?;
         match checks.iter().filter(|check| check.outcome.is_err()).count() {
             0 => Ok(writeln!(out, "Tracing would work here.")?),
             failed => anyhow::bail!("tracing would not work here: {failed} of {} checks failed", checks.len()),

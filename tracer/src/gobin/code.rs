@@ -45,6 +45,46 @@ impl Function<'_> {
             _ => Err(Error::Unexpected(format!("{} does not check one call's error as expected", self.name))),
         }
     }
+
+    /// The file offsets of the jumps that check the error of a call which gave `(pointer, error)`, where the
+    /// pointer is still in its register. These calls count: those of `callees`, each of which must be among
+    /// them, and those of a closure whose result has its field at `field_offset` compared next.
+    pub fn result_checks(&self, callees: &[Function], field_offset: u64) -> Result<Vec<u64>> {
+        let instructions: Vec<_> = self.instructions().collect();
+        let check_after = |index: usize| {
+            let next = instructions.get(index + 1)?;
+            let start = match next.flow_control() {
+                FlowControl::UnconditionalBranch => {
+                    instructions.iter().position(|to| to.ip() == next.near_branch_target())?
+                }
+                _ => index + 1,
+            };
+            let [test, jump, after @ ..] = instructions.get(start..)? else { return None };
+            let is_check = test.mnemonic() == Mnemonic::Test
+                && is_register(test, Register::RBX)
+                && jump.flow_control() == FlowControl::ConditionalBranch;
+            is_check.then_some((jump.ip(), after))
+        };
+        let compares_field = |instruction: &Instruction| {
+            instruction.mnemonic() == Mnemonic::Cmp
+                && instruction.memory_base() == Register::RAX
+                && instruction.memory_displacement64() == field_offset
+        };
+        let calls = |flow| instructions.iter().enumerate().filter(move |(_, call)| call.flow_control() == flow);
+        let mut jumps: Vec<u64> = (calls(FlowControl::IndirectCall).filter_map(|(index, _)| check_after(index)))
+            .filter_map(|(jump, after)| after.iter().take(2).any(compares_field).then_some(jump))
+            .collect();
+        for callee in callees {
+            let own = calls(FlowControl::Call).filter(|(_, call)| call.near_branch_target() == callee.file_offset);
+            let found: Option<Vec<u64>> = own.map(|(index, _)| Some(check_after(index)?.0)).collect();
+            jumps.extend(found.filter(|found| !found.is_empty()).ok_or_else(|| {
+                Error::Unexpected(format!("{} does not check the error of {} as expected", self.name, callee.name))
+            })?);
+        }
+        jumps.sort_unstable();
+        jumps.dedup();
+        Ok(jumps)
+    }
 }
 
 fn is_register(instruction: &Instruction, register: Register) -> bool {
@@ -79,6 +119,20 @@ mod tests {
         let check = [0xff, 0xd2, 0x48, 0x85, 0xdb, 0x74, 0x00];
         assert_eq!(function(&check).error_check().unwrap(), 105);
         assert!(function(&check.repeat(2)).error_check().is_err());
+    }
+
+    #[test]
+    fn a_result_is_checked_after_its_call_or_where_that_jumps() {
+        let callee = Function { file_offset: 105, ..function(&[]) };
+        // call +0; jmp +2; call rdx; test rbx, rbx; je +0; call rdx; test rbx, rbx; je +0
+        let mut code = vec![0xe8, 0, 0, 0, 0, 0xeb, 0x02];
+        code.extend([0xff, 0xd2, 0x48, 0x85, 0xdb, 0x74, 0x00].repeat(2));
+        let callees = [callee];
+        assert_eq!(function(&code).result_checks(&callees, 0x18).unwrap(), [112]);
+        // cmp [rax+0x18], r8
+        code.extend([0x4c, 0x39, 0x40, 0x18]);
+        assert_eq!(function(&code).result_checks(&callees, 0x18).unwrap(), [112, 119]);
+        assert!(function(&code[7..]).result_checks(&callees, 0x18).is_err());
     }
 
     proptest! {

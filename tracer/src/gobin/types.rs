@@ -14,14 +14,17 @@ const MAX_FIELDS: u64 = 4096;
 /// Pointer types by the bare name of what they point to.
 pub type Index = HashMap<Vec<u8>, Vec<u64>>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::FromRepr)]
 #[repr(u8)]
 pub enum Kind {
     Bool = 1,
     Int = 2,
+    Int32 = 5,
     Int64 = 6,
     Uint8 = 8,
+    Uint32 = 10,
     Uint64 = 11,
+    Float64 = 14,
     Interface = 20,
     Map = 21,
     Pointer = 22,
@@ -41,6 +44,8 @@ pub struct Type<'b> {
 #[derive(Clone, Copy)]
 pub struct Field<'b> {
     pub name: &'b [u8],
+    /// Empty if it has none.
+    pub tag: &'b [u8],
     pub offset: u64,
     pub ty: Type<'b>,
 }
@@ -49,6 +54,14 @@ impl<'a> GoBinary<'a> {
     fn name_at(&self, address: u64) -> Option<&'a [u8]> {
         // One byte of flags comes first.
         Some(self.image.counted(address.checked_add(1)?)?.0)
+    }
+
+    /// The struct tag that follows the name at `address`.
+    fn tag_at(&self, address: u64) -> Option<&'a [u8]> {
+        const HAS_TAG: u8 = 2;
+        self.image.u8(address, 0).filter(|flags| flags & HAS_TAG != 0)?;
+        let (_, after_name) = self.image.counted(address.checked_add(1)?)?;
+        Some(self.image.counted(after_name)?.0)
     }
 
     /// The name whose offset into the type section is stored at `base + offset`.
@@ -77,7 +90,9 @@ impl<'b> Type<'b> {
         let candidates = binary.types.get_or_init(|| binary.index()).get(name.as_bytes());
         (candidates.into_iter().flatten())
             .map(|&address| Self { binary, address })
-            .find(|pointer| pointer.target().and_then(Self::package).is_some_and(|found| same_path(found, package)))
+            .find(|pointer| {
+                pointer.target().and_then(Self::package).is_some_and(|found| same_path(found.as_bytes(), package))
+            })
             .ok_or_else(|| Error::Missing(format!("type {package}.{name}")))
     }
 
@@ -90,8 +105,27 @@ impl<'b> Type<'b> {
         Some(Self { binary: self.binary, address: self.binary.image.word(base, offset)? })
     }
 
+    /// `None` for a kind that nothing here reads.
+    pub fn kind(self) -> Option<Kind> {
+        Kind::from_repr(self.binary.image.u8(self.address, 23)? & 31)
+    }
+
     pub fn is(self, kind: Kind) -> bool {
-        self.binary.image.u8(self.address, 23).is_some_and(|bits| bits & 31 == kind as u8)
+        self.kind() == Some(kind)
+    }
+
+    /// A named type's name, without its package.
+    pub fn name(self) -> Option<&'b str> {
+        str::from_utf8(self.binary.name_by_offset(self.address, 40)?).ok()?.rsplit(['.', '*']).next()
+    }
+
+    /// What a slice holds, or a map's values.
+    pub fn element(self) -> Option<Self> {
+        match self.kind()? {
+            Kind::Slice => self.at(self.address, COMMON),
+            Kind::Map => self.at(self.address, COMMON + 8),
+            _ => None,
+        }
     }
 
     pub fn size(self) -> Option<u64> {
@@ -108,15 +142,17 @@ impl<'b> Type<'b> {
         self.is(Kind::Map).then(|| self.at(self.address, COMMON + 16))?
     }
 
-    fn package(self) -> Option<&'b [u8]> {
+    /// The path of a named type's package.
+    pub fn package(self) -> Option<&'b str> {
         const UNCOMMON: u8 = 1;
         let uncommon = match () {
             () if self.binary.image.u8(self.address, 20)? & UNCOMMON == 0 => return None,
             () if self.is(Kind::Struct) || self.is(Kind::Interface) => COMMON + 32,
             () if self.is(Kind::Int) => COMMON,
+            () if self.is(Kind::Slice) => COMMON + 8,
             () => return None,
         };
-        self.binary.name_by_offset(self.address, uncommon)
+        str::from_utf8(self.binary.name_by_offset(self.address, uncommon)?).ok()
     }
 
     /// Empty unless this is a struct.
@@ -127,6 +163,7 @@ impl<'b> Type<'b> {
         (0..count.min(MAX_FIELDS)).map_while(move |index| {
             Some(Field {
                 name: self.binary.name_at(image.word(first, index * 24)?)?,
+                tag: self.binary.tag_at(image.word(first, index * 24)?).unwrap_or_default(),
                 ty: self.at(first, index * 24 + 8)?,
                 offset: image.word(first, index * 24 + 16)?,
             })

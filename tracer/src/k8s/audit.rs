@@ -74,6 +74,9 @@ pub fn event(request: &Request) -> AuditEvent<'_> {
         ("whodid/cluster", request.origin.cluster.as_deref().map(String::from)),
         ("whodid/count", request.folded.map(|folded| folded.count.to_string())),
         ("whodid/client-cert", as_json(json!(request.client_cert))),
+        ("whodid/field-manager", Some(request.client.field_manager.clone()).filter(|name| !name.is_empty())),
+        ("whodid/mutated-by", Some(request.mutated_by.join(",")).filter(|names| !names.is_empty())),
+        ("whodid/refusal", as_json(json!(request.refusal))),
         ("whodid/effects", as_json(json!(request.effects))),
         (
             "whodid/possible-effects",

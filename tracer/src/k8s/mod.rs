@@ -4,8 +4,11 @@ pub mod audit;
 pub mod authority;
 pub mod request_info;
 pub mod resources;
+pub mod status;
 pub mod storage_key;
 pub mod uri;
+
+use crate::record::{Intent, Request};
 
 /// As most objects' names and all API groups are.
 pub fn is_dns_subdomain(name: &str) -> bool {
@@ -31,4 +34,24 @@ pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
 /// Such as `deployments.apps`.
 pub fn qualified(group: &str, resource: &str) -> String {
     if group.is_empty() { resource.to_owned() } else { format!("{resource}.{group}") }
+}
+
+/// The name under which the server notes a write in `managedFields`: the one in the query, or else the
+/// start of the user agent (`managerOrUserAgent` in k8s.io/apiserver/pkg/endpoints/handlers). Other requests have none.
+/// The store leaves out a name that follows from this, so it is part of the store's format.
+pub fn field_manager(request: &Request) -> String {
+    const LONGEST: usize = 128;
+    if request.object.is_none() || request.intent() != Intent::Write {
+        return String::new();
+    }
+    let named = request.query.contains("fieldManager").then(|| uri::parameter(&request.query, "fieldManager"));
+    match named.flatten() {
+        Some(name) if !name.is_empty() => name.into(),
+        // The name may be in the part that was cut off.
+        _ if request.is_truncated("query") => String::new(),
+        _ => {
+            let program = request.client.user_agent.split('/').next().unwrap_or_default();
+            program[..program.floor_char_boundary(LONGEST)].replace(char::is_control, "")
+        }
+    }
 }

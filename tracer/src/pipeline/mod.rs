@@ -110,7 +110,8 @@ impl Pipeline {
         match &mut record {
             Record::Request(request) => sanitize(request, self.settings.redaction),
             Record::Gap(gap) => gap.cluster = gap.cluster.take().or_else(|| self.settings.cluster.clone()),
-            Record::Internal(_) | Record::Coverage(_) => {}
+            Record::Internal(internal) => sanitize::sanitize_internal(internal),
+            Record::Coverage(_) => {}
         }
         self.metrics.records.get_or_create(&[("kind", record.kind())]).inc();
         self.distribute(record);

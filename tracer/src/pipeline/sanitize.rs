@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    k8s::uri::Redaction,
-    record::{Certificate, Client, ObjectRef, Request, TEXT_BYTES, User, Verb},
+    k8s::{self, uri::Redaction},
+    record::{Certificate, Client, Effect, Internal, ObjectRef, Owner, Request, TEXT_BYTES, User, Verb},
 };
 
 const URI_PART_BYTES: usize = 4096;
@@ -12,6 +12,8 @@ const URI_PART_BYTES: usize = 4096;
 const STORED_NAME_BYTES: usize = 2048;
 /// The most groups, extras, values of one extra, and forwarding addresses.
 const LIST_ITEMS: usize = 256;
+/// The most owners of one object.
+const OWNERS: usize = 32;
 /// For one user's groups together, and for the extras together.
 const LIST_BYTES: usize = 32 << 10;
 
@@ -58,14 +60,39 @@ impl Cuts {
     }
 
     fn client(&mut self, client: &mut Client) {
-        let Client { address: _, port: _, user_agent, forwarded_for, kubectl_command, kubectl_session, traceparent } =
-            client;
+        let Client {
+            address: _,
+            port: _,
+            user_agent,
+            forwarded_for,
+            kubectl_command,
+            kubectl_session,
+            traceparent,
+            field_manager,
+        } = client;
         self.text("client.userAgent", user_agent);
         self.text("client.kubectlCommand", kubectl_command);
         self.text("client.kubectlSession", kubectl_session);
         self.text("client.traceparent", traceparent);
+        self.text("client.fieldManager", field_manager);
         self.note("client.forwardedFor", forwarded_for.len() > LIST_ITEMS);
         forwarded_for.truncate(LIST_ITEMS);
+    }
+
+    /// Its changes come from `diff`, which has kept them within their limits.
+    fn effect(&mut self, effect: &mut Effect) {
+        let key = &mut effect.object;
+        let others = [&mut key.group, &mut key.resource, &mut key.namespace, &mut effect.resource_version];
+        let of_object = [&mut effect.uid, &mut effect.release_status];
+        self.note("effects", cut(&mut key.name, STORED_NAME_BYTES) | cut_each(others) | cut_each(of_object));
+        self.note("owners", effect.owners.len() > OWNERS);
+        if effect.owners.len() > OWNERS {
+            effect.owners.sort_by_key(|owner| !owner.controller);
+            effect.owners.truncate(OWNERS);
+        }
+        for Owner { api_version, kind, name, uid, controller: _ } in &mut effect.owners {
+            self.note("owners", cut_each([api_version, kind, name, uid]));
+        }
     }
 
     fn user(&mut self, field: &str, user: &mut Arc<User>) {
@@ -104,10 +131,12 @@ impl Cuts {
 
 /// Every cut field is named in `truncated`.
 pub fn sanitize(request: &mut Request, redaction: Redaction) {
+    request.client.field_manager = k8s::field_manager(request);
     // The pattern names every field, so that no new one is missed.
     #[rustfmt::skip]
     let Request {
         audit_id, method, path, query, verb, object, user, impersonated, client_cert, client, effects, possible_effects,
+        mutated_by, refusal,
         schema: _, id: _, time: _, duration_micros: _, folded: _, origin: _, dry_run: _, status: _, truncated: _,
     } = request;
     let mut cuts = Cuts::default();
@@ -127,12 +156,19 @@ pub fn sanitize(request: &mut Request, redaction: Redaction) {
     impersonated.iter_mut().for_each(|user| cuts.user("impersonated", user));
     client_cert.iter_mut().for_each(|certificate| cuts.certificate(certificate));
     cuts.client(client);
-    for effect in effects.iter_mut().flatten().chain(possible_effects) {
-        let key = &mut effect.object;
-        let others = [&mut key.group, &mut key.resource, &mut key.namespace, &mut effect.resource_version];
-        cuts.note("effects", cut(&mut key.name, STORED_NAME_BYTES) | cut_each(others));
-    }
+    cuts.note("mutatedBy", cut_list(mutated_by, &mut { LIST_BYTES }));
+    cuts.note("refusal", cut_each(refusal.iter_mut().flat_map(|refusal| [&mut refusal.reason, &mut refusal.by])));
+    effects.iter_mut().flatten().chain(possible_effects).for_each(|effect| cuts.effect(effect));
     cuts.0.iter().for_each(|field| request.mark_truncated(field));
+}
+
+/// The same for a stored change that has no request.
+pub fn sanitize_internal(internal: &mut Internal) {
+    let mut cuts = Cuts(std::mem::take(&mut internal.truncated));
+    internal.effects.iter_mut().chain(&mut internal.possible_effects).for_each(|effect| cuts.effect(effect));
+    cuts.0.sort_unstable();
+    cuts.0.dedup();
+    internal.truncated = cuts.0;
 }
 
 #[cfg(test)]
@@ -140,7 +176,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::record::{Effect, Op, Record};
+    use crate::record::{Op, Record, Refusal};
 
     fn longest_text(value: &Value) -> usize {
         match value {
@@ -182,15 +218,21 @@ mod tests {
                 traceparent,
                 ..Client::default()
             },
-            possible_effects: vec![Effect::new(Op::Created, object.key())],
+            mutated_by: vec![long(); 3],
+            refusal: Some(Refusal { reason: long(), by: long(), credential: None }),
+            possible_effects: vec![Effect {
+                uid: long(),
+                owners: vec![Owner { name: long(), ..Owner::default() }; 300],
+                ..Effect::new(Op::Created, object.key())
+            }],
             object: Some(object),
             ..Request::default()
         };
         sanitize(&mut request, Redaction::On);
-        assert_eq!(request.truncated.len(), 22, "{:?}", request.truncated);
+        assert_eq!(request.truncated.len(), 25, "{:?}", request.truncated);
         let record = Record::Request(request);
         let json = serde_json::to_value(&record).unwrap();
         assert_eq!(longest_text(&json), URI_PART_BYTES);
-        assert!(json.to_string().len() < record.weight() && record.weight() < 200 << 10, "{}", record.weight());
+        assert!(json.to_string().len() < record.weight() && record.weight() < 256 << 10, "{}", record.weight());
     }
 }

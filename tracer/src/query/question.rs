@@ -95,7 +95,7 @@ fn zone_advice() -> String {
 fn with_near_actions(action: Action) -> Vec<Action> {
     match action {
         Action::Deleted => vec![Action::Deleted, Action::DeletionAsked, Action::Evicted],
-        Action::Updated => vec![Action::Updated, Action::Written],
+        Action::Updated => vec![Action::Updated, Action::Scaled, Action::Written],
         other => vec![other],
     }
 }
@@ -109,6 +109,7 @@ fn can_do(verb: &Verb, action: Action) -> bool {
         Action::DeletionAsked => verb.is_delete(),
         Action::Evicted => *verb == Verb::Create,
         Action::Created | Action::Written => verb.is_write() && !verb.is_delete(),
+        Action::Scaled => matches!(verb, Verb::Update | Verb::Patch),
         Action::Updated | Action::Deleted | Action::NoChange | Action::DryRun => verb.is_write(),
     }
 }

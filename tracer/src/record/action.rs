@@ -27,6 +27,8 @@ pub enum Outcome {
 pub enum Action {
     Created,
     Updated,
+    /// An update through the `scale` subresource.
+    Scaled,
     Deleted,
     /// A delete that a finalizer or a grace period holds up, or whose result was not seen.
     #[serde(rename = "deletion asked")]
@@ -69,8 +71,8 @@ pub enum Intent {
 
 impl Action {
     /// The actions that change an object, or may have.
-    pub const CHANGES: [Self; 6] =
-        [Self::Created, Self::Updated, Self::Deleted, Self::DeletionAsked, Self::Evicted, Self::Written];
+    pub const CHANGES: [Self; 7] =
+        [Self::Created, Self::Updated, Self::Scaled, Self::Deleted, Self::DeletionAsked, Self::Evicted, Self::Written];
 
     /// As it stands in JSON and in tables.
     pub fn word(self) -> &'static str {
@@ -184,6 +186,7 @@ impl Record {
             (Op::Deleted, _) => Action::Deleted,
             (Op::Updated, Some(Intent::Evict)) if aimed_at_it.is_some_and(Request::succeeded) => Action::Evicted,
             (Op::Updated, Some(Intent::Delete)) => Action::DeletionAsked,
+            (Op::Updated, _) if aimed_at_it.is_some_and(|request| request.subresource() == "scale") => Action::Scaled,
             (Op::Updated, _) => Action::Updated,
         };
         Verdict { outcome: Outcome::Stored, action }
@@ -238,6 +241,7 @@ mod tests {
         use {Action as A, Outcome as O};
         for (line, status, effects, outcome, action) in [
             ("patch pods", Some(200), "updated pods", O::Stored, A::Updated),
+            ("patch pods/scale", Some(200), "updated pods", O::Stored, A::Scaled),
             ("patch pods", Some(406), "updated pods", O::Stored, A::Updated),
             ("patch pods", Some(200), "deleted pods", O::Stored, A::Deleted),
             ("patch pods", Some(200), "", O::NothingStored, A::NoChange),

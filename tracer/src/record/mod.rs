@@ -2,9 +2,12 @@
 
 mod action;
 mod certificate;
+mod change;
 mod coverage;
+pub mod field_path;
 mod gap;
 mod object;
+mod refusal;
 mod request;
 mod time;
 mod verb;
@@ -17,9 +20,11 @@ use uuid::Uuid;
 pub use self::{
     action::{Action, Intent, Outcome, Verdict},
     certificate::Certificate,
+    change::{Change, ChangeOp, Owner},
     coverage::{End, Guarantees, Proof, Stretch},
     gap::{Gap, GapCause},
     object::{Effect, ObjectKey, ObjectRef, Op, is_same_text},
+    refusal::{CredentialFlaw, Refusal},
     request::{Client, Folded, Request, User},
     time::Time,
     verb::Verb,
@@ -27,6 +32,8 @@ pub use self::{
 
 /// A record keeps at most this many bytes of a name, a header or any other text but its URI.
 pub const TEXT_BYTES: usize = 1024;
+/// An effect lists at most this many changes.
+pub const MOST_CHANGES: usize = 256;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -89,6 +96,9 @@ pub struct Internal {
     pub effects: Vec<Effect>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub possible_effects: Vec<Effect>,
+    /// As in a [`Request`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub truncated: Vec<String>,
 }
 
 impl Record {
@@ -175,6 +185,14 @@ impl Record {
         if let Self::Request(request) = self { Some(request) } else { None }
     }
 
+    /// The fields that were cut at a limit or could not be read.
+    pub fn truncated(&self) -> &[String] {
+        match self {
+            Self::Request(Request { truncated, .. }) | Self::Internal(Internal { truncated, .. }) => truncated,
+            Self::Gap(_) | Self::Coverage(_) => &[],
+        }
+    }
+
     /// How many requests or internal changes it stands for.
     pub fn count(&self) -> u64 {
         match self {
@@ -191,7 +209,7 @@ impl Record {
             Self::Gap(gap) => gap.reason.len(),
             Self::Internal(_) | Self::Coverage(_) => 0,
         };
-        768 + own + self.all_effects().map(|effect| 224 + effect.object.text_bytes()).sum::<usize>()
+        768 + own + self.all_effects().map(Effect::weight).sum::<usize>()
     }
 
     /// Writes the JSON form with `verdict` as its `outcome` and `action`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{TEXT_BYTES, Time};
+use super::{Change, Owner, TEXT_BYTES, Time, is_false};
 
 /// What a request was aimed at.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
@@ -54,6 +54,29 @@ pub struct Effect {
     /// When storage answered, or when the capture stopped waiting for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
+    /// It is empty if the capture did not read the object, and then none of the next fields is known.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    /// After the write, or before a deletion.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owners: Vec<Owner>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    /// This update raised the generation.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub new_generation: bool,
+    /// The object's deletion had been asked for before this write.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub was_terminating: bool,
+    /// The status in the labels of an object that holds a Helm revision.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub release_status: String,
+    /// Only an update has them. An empty list is a proof that only bookkeeping changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<Change>>,
+    /// More fields changed than are listed.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub changes_cut: bool,
 }
 
 /// Whether `recorded` is `whole`, or what a record keeps of it.
@@ -136,8 +159,55 @@ impl ObjectKey {
 }
 
 impl Effect {
-    /// An effect whose version and time are not known.
+    /// An effect of which nothing else is known.
     pub fn new(op: Op, object: ObjectKey) -> Self {
-        Self { op, object, resource_version: String::new(), time: None }
+        Self {
+            op,
+            object,
+            resource_version: String::new(),
+            time: None,
+            uid: String::new(),
+            owners: vec![],
+            generation: None,
+            new_generation: false,
+            was_terminating: false,
+            release_status: String::new(),
+            changes: None,
+            changes_cut: false,
+        }
+    }
+
+    /// The changes that are known, which may be none or only some.
+    pub fn listed_changes(&self) -> &[Change] {
+        self.changes.as_deref().unwrap_or_default()
+    }
+
+    /// `None` unless every change is known.
+    pub fn all_changes(&self) -> Option<&[Change]> {
+        self.changes.as_deref().filter(|_| !self.changes_cut)
+    }
+
+    /// Whether it is an update that may have changed more than it lists.
+    pub fn lacks_changes(&self) -> bool {
+        self.op == Op::Updated && self.all_changes().is_none()
+    }
+
+    /// The uids of the object and of its owners, as far as they are known.
+    pub fn family(&self) -> impl Iterator<Item = &str> {
+        let uids = [&self.uid].into_iter().chain(self.owners.iter().map(|owner| &owner.uid));
+        uids.map(String::as_str).filter(|uid| !uid.is_empty())
+    }
+
+    /// The owner whose controller manages the object, or else its only owner.
+    pub fn manager(&self) -> Option<&Owner> {
+        let only = self.owners.first().filter(|_| self.owners.len() == 1);
+        self.owners.iter().find(|owner| owner.controller).or(only)
+    }
+
+    /// Roughly how much memory it holds.
+    pub fn weight(&self) -> usize {
+        let texts = self.object.text_bytes() + self.uid.len() + self.release_status.len();
+        let owners = self.owners.iter().map(Owner::weight).sum::<usize>();
+        320 + texts + owners + self.listed_changes().iter().map(Change::weight).sum::<usize>()
     }
 }

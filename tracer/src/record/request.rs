@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Certificate, Effect, ObjectRef, Origin, Schema, Time, Verb, is_false};
+use super::{Certificate, Effect, ObjectRef, Origin, Refusal, Schema, Time, Verb, is_false};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -46,6 +46,11 @@ pub struct Request {
     pub client_cert: Option<Arc<Certificate>>,
     #[serde(skip_serializing_if = "Client::is_unknown")]
     pub client: Client,
+    /// The names of the webhooks that altered the object.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mutated_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
     /// An empty list is a proof that nothing was stored, and `None` means that this is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effects: Option<Vec<Effect>>,
@@ -96,6 +101,9 @@ pub struct Client {
     pub kubectl_session: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub traceparent: String,
+    /// The name under which the server notes this write in `managedFields`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub field_manager: String,
 }
 
 impl Request {
@@ -143,6 +151,7 @@ impl Request {
         #[rustfmt::skip]
         let Self {
             audit_id, method, path, query, verb, object, client_cert, client, truncated, user, impersonated,
+            mutated_by, refusal,
             schema: _, id: _, time: _, duration_micros: _, folded: _, origin: _, dry_run: _, status: _, effects: _,
             possible_effects: _,
         } = self;
@@ -152,6 +161,8 @@ impl Request {
             + [user, impersonated].into_iter().flatten().map(|user| user.text_bytes()).sum::<usize>()
             + client_cert.as_ref().map_or(0, |cert| cert.subject.len() + cert.issuer.len() + cert.serial.len())
             + client.text_bytes()
+            + mutated_by.iter().map(|name| 48 + name.len()).sum::<usize>()
+            + refusal.as_ref().map_or(0, |refusal| refusal.reason.len() + refusal.by.len())
             + 48 * truncated.len()
     }
 }
@@ -163,6 +174,11 @@ impl User {
     /// The pod that the token is bound to.
     pub fn pod(&self) -> Option<&str> {
         self.extra.get("authentication.kubernetes.io/pod-name")?.first().map(String::as_str)
+    }
+
+    /// That pod's uid.
+    pub fn pod_uid(&self) -> Option<&str> {
+        self.extra.get("authentication.kubernetes.io/pod-uid")?.first().map(String::as_str)
     }
 
     /// Its groups, and the keys and values of its extras.
@@ -188,9 +204,20 @@ impl Client {
     }
 
     fn text_bytes(&self) -> usize {
-        let Self { address: _, port: _, user_agent, forwarded_for, kubectl_command, kubectl_session, traceparent } =
-            self;
-        [user_agent, kubectl_command, kubectl_session, traceparent].map(String::len).iter().sum::<usize>()
+        let Self {
+            address: _,
+            port: _,
+            user_agent,
+            forwarded_for,
+            kubectl_command,
+            kubectl_session,
+            traceparent,
+            field_manager,
+        } = self;
+        [user_agent, kubectl_command, kubectl_session, traceparent, field_manager]
+            .map(String::len)
+            .iter()
+            .sum::<usize>()
             + 48 * forwarded_for.len()
     }
 }

@@ -37,7 +37,7 @@ fn action(event: &Event) -> String {
         Action::Deleted | Action::DeletionAsked if request.verb == Verb::DeleteCollection => {
             format!("{word} (collection)")
         }
-        Action::Created | Action::Deleted | Action::DeletionAsked | Action::Evicted => word.into(),
+        Action::Created | Action::Scaled | Action::Deleted | Action::DeletionAsked | Action::Evicted => word.into(),
         Action::Updated if subresource.is_empty() => word.into(),
         Action::Updated => format!("{word} {subresource}"),
         Action::Refused => format!("{detail} {word}"),

@@ -1,48 +1,22 @@
 //! Turns records into rows and back. A row leaves out what it shares with others or would say twice.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use prost::Message;
 use uuid::Uuid;
 
 use super::{
     disk,
+    effects::{decode_effects, encode_effects, own_object},
+    packed::{pack, unpack},
     parts::{self, Identity, Part, Sender},
 };
 use crate::{
-    k8s::uri,
+    k8s::{self, uri},
     record::{
-        Client, Effect, Folded, Gap, GapCause, Internal, ObjectKey, ObjectRef, Op, Origin, Record, Request, Schema,
+        Client, CredentialFlaw, Folded, Gap, GapCause, Internal, ObjectRef, Origin, Record, Refusal, Request, Schema,
         Time, Verb,
     },
 };
-
-/// An operation's place here is its number on disk.
-const OPS: [Op; 3] = [Op::Created, Op::Updated, Op::Deleted];
-/// This byte starts a packed UUID. It occurs in no UTF-8.
-const PACKED: u8 = 0xff;
-
-fn pack(text: &str) -> Vec<u8> {
-    match Uuid::try_parse(text) {
-        Ok(id) if id.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == text => {
-            [&[PACKED], id.as_bytes().as_slice()].concat()
-        }
-        _ => text.into(),
-    }
-}
-
-fn unpack(bytes: Vec<u8>) -> Result<String> {
-    Ok(if let [PACKED, id @ ..] = bytes.as_slice() {
-        Uuid::from_slice(id)?.to_string()
-    } else {
-        String::from_utf8(bytes)?
-    })
-}
-
-/// The group, resource, namespace and name that an effect with no object stands for. It is part of the format.
-fn own_object(object: &ObjectRef) -> [&str; 4] {
-    let is_namespace = object.group.is_empty() && object.resource == "namespaces";
-    [&object.group, &object.resource, if is_namespace { "" } else { &object.namespace }, &object.name]
-}
 
 /// The path that a row with none stands for. It is part of the format.
 fn usual_path(verb: &str, object: &ObjectRef) -> String {
@@ -57,33 +31,6 @@ fn usual_path(verb: &str, object: &ObjectRef) -> String {
 /// The value of a row's `time` column. Gaps and coverage go by their ends, so that they are pruned last.
 pub fn row_time(record: &Record) -> Time {
     if record.is_activity() { record.time() } else { record.end() }
-}
-
-fn encode_effects(effects: &[Effect], asked: Option<&ObjectRef>, start: Time) -> Vec<disk::Effect> {
-    let encode = |Effect { op, object, resource_version, time }: &Effect| {
-        let key = [&object.group, &object.resource, &object.namespace, &object.name].map(String::as_str);
-        disk::Effect {
-            op: OPS.iter().position(|known| known == op).unwrap_or(0) as u32,
-            object: if Some(key) == asked.map(own_object) { vec![] } else { key.map(String::from).into() },
-            resource_version: resource_version.clone(),
-            after: time.map(|time| time.0.wrapping_sub(start.0)),
-        }
-    };
-    effects.iter().map(encode).collect()
-}
-
-fn decode_effects(effects: Vec<disk::Effect>, asked: Option<&ObjectRef>, start: Time) -> Result<Vec<Effect>> {
-    let decode = |row: disk::Effect| {
-        let own = || Some(own_object(asked?).map(String::from));
-        let [group, resource, namespace, name] = row.object.try_into().ok().or_else(own)?;
-        Some(Effect {
-            op: *OPS.get(row.op as usize)?,
-            object: ObjectKey { group, resource, namespace, name },
-            resource_version: row.resource_version,
-            time: row.after.map(|after| Time(start.0.wrapping_add(after))),
-        })
-    };
-    effects.into_iter().map(decode).collect::<Option<_>>().context("an effect is malformed")
 }
 
 pub fn encode_gap(gap: &Gap) -> disk::Gap {
@@ -148,6 +95,15 @@ fn encode_request(request: &Request, mut share: impl FnMut(Part) -> Result<i64>)
         dry_run: (request.dry_run != uri::asks_dry_run(&request.query)).then_some(request.dry_run),
         folded: request.folded.map(|folded| disk::Folded { count: folded.count, until: folded.until.0 }),
         coverage: None,
+        field_manager: Some(&request.client.field_manager)
+            .filter(|name| !name.is_empty())
+            .map(|name| if *name == k8s::field_manager(request) { String::new() } else { name.clone() }),
+        mutated_by: request.mutated_by.clone(),
+        refusal: request.refusal.clone().map(|Refusal { reason, by, credential }| disk::Refusal {
+            reason,
+            by,
+            credential: credential.map(|flaw| <&str>::from(flaw).into()),
+        }),
     })
 }
 
@@ -160,6 +116,7 @@ pub fn encode(record: &Record, mut share: impl FnMut(Part) -> Result<i64>) -> Re
             sender: share(sender(&internal.origin, &Client::default()))?,
             effects: encode_effects(&internal.effects, None, internal.time),
             possible_effects: encode_effects(&internal.possible_effects, None, internal.time),
+            truncated: internal.truncated.clone(),
             ..disk::Row::default()
         },
         Record::Gap(gap) => disk::Row { gap: serde_json::to_string(&encode_gap(gap))?, ..disk::Row::default() },
@@ -201,15 +158,18 @@ pub fn decode(time: Time, body: &[u8], mut part: impl FnMut(i64) -> Result<Part>
     let effects = decode_effects(row.effects, object.as_ref(), time)?;
     let possible_effects = decode_effects(row.possible_effects, object.as_ref(), time)?;
     let schema = Schema::default();
+    let truncated = row.truncated;
     let Part::Sender(Sender { origin, address, user_agent, forwarded_for, kubectl_command }) = part(row.sender)? else {
         bail!("its sender is malformed")
     };
     let identity = match row.identity.map(part).transpose()? {
-        None => return Ok(Record::Internal(Internal { schema, id, time, origin, effects, possible_effects })),
+        None => {
+            return Ok(Record::Internal(Internal { schema, id, time, origin, effects, possible_effects, truncated }));
+        }
         Some(Part::Identity(identity)) => identity,
         Some(_) => bail!("its caller is malformed"),
     };
-    Ok(Record::Request(Request {
+    let mut request = Request {
         schema,
         id,
         time,
@@ -235,21 +195,34 @@ pub fn decode(time: Time, body: &[u8], mut part: impl FnMut(i64) -> Result<Part>
             kubectl_command,
             kubectl_session: unpack(row.session)?,
             traceparent: row.traceparent,
+            field_manager: String::new(),
         },
+        mutated_by: row.mutated_by,
+        refusal: row.refusal.map(|disk::Refusal { reason, by, credential }| Refusal {
+            reason,
+            by,
+            credential: credential.map(|code| code.parse().unwrap_or(CredentialFlaw::Other)),
+        }),
         effects: row.has_effects.then_some(effects),
         possible_effects,
-        truncated: row.truncated,
-    }))
+        truncated,
+    };
+    request.client.field_manager = match row.field_manager {
+        Some(name) if name.is_empty() => k8s::field_manager(&request),
+        name => name.unwrap_or_default(),
+    };
+    Ok(Record::Request(request))
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
+    use anyhow::Context;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::record::{Certificate, User};
+    use crate::record::{Certificate, Change, ChangeOp, Effect, ObjectKey, Op, Owner, User};
 
     fn text() -> impl Strategy<Value = String> {
         prop_oneof![
@@ -281,8 +254,26 @@ mod tests {
             let [has_object, has_status, has_users, has_effects, has_times, dry_run, is_folded] = flags;
             let object = ObjectRef { group, version, resource, subresource, namespace, name, generate_name };
             let time = has_times.then_some(Time(number.into()));
+            let changes = [("é", ChangeOp::Added), ("è", ChangeOp::Removed), ("", ChangeOp::Changed)].map(|(end, op)| Change {
+                path: format!("{path}{end}"),
+                op,
+                from: has_users.then(|| other.as_str().into()),
+                to: has_times.then(|| [number].into()),
+            });
             let effects = [object.key(), ObjectKey { name: other.clone(), ..object.key() }]
-                .map(|object| Effect { op: Op::Deleted, object, resource_version: other.clone(), time });
+                .map(|object| Effect {
+                    resource_version: other.clone(),
+                    time,
+                    uid: audit_id.clone(),
+                    owners: vec![Owner { kind: other.clone(), uid: query.clone(), controller: dry_run, ..Owner::default() }],
+                    generation: has_times.then_some(0),
+                    new_generation: has_users,
+                    was_terminating: has_status,
+                    release_status: method.clone(),
+                    changes: has_object.then(|| changes[..usize::from(number % 4)].to_vec()),
+                    changes_cut: is_folded,
+                    ..Effect::new(Op::Deleted, object)
+                });
             let extra = [(other.clone(), vec![path.clone()])].into();
             let user = User { name: other.clone(), uid: query.clone(), groups: vec![method.clone()], extra };
             let certificate = Certificate { subject: other.clone(), serial: verb.clone(), ..Certificate::default() };
@@ -295,7 +286,9 @@ mod tests {
                 duration_micros: has_status.then_some(0),
                 impersonated: has_users.then(|| Arc::new(user)),
                 client_cert: has_users.then(|| Arc::new(certificate)),
-                client: Client { port: Some(number), kubectl_session, user_agent, traceparent, ..Client::default() },
+                client: Client { port: Some(number), kubectl_session, field_manager: if dry_run { user_agent.clone() } else { other.clone() }, user_agent, traceparent, ..Client::default() },
+                mutated_by: vec![other.clone()],
+                refusal: has_status.then(|| Refusal { by: other.clone(), credential: has_users.then_some(CredentialFlaw::TokenExpired), ..Refusal::default() }),
                 effects: has_effects.then(|| effects[..usize::from(number % 3)].to_vec()),
                 possible_effects: effects.to_vec(),
                 truncated: vec![other],

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-/// The `body` of a row of a shelf. Tags from 23 on are free.
+/// The `body` of a row of a shelf. Tags from 26 on are free.
 #[derive(Message)]
 pub struct Row {
     #[prost(bytes = "vec", tag = "1")]
@@ -63,9 +63,26 @@ pub struct Row {
     /// Only `id` is set beside it.
     #[prost(message, optional, tag = "22")]
     pub coverage: Option<Coverage>,
+    /// It is empty if it follows from the query and the user agent.
+    #[prost(string, optional, tag = "23")]
+    pub field_manager: Option<String>,
+    #[prost(string, repeated, tag = "24")]
+    pub mutated_by: Vec<String>,
+    #[prost(message, optional, tag = "25")]
+    pub refusal: Option<Refusal>,
 }
 
-/// Tags from 5 on are free.
+#[derive(Message)]
+pub struct Refusal {
+    #[prost(string, tag = "1")]
+    pub reason: String,
+    #[prost(string, tag = "2")]
+    pub by: String,
+    #[prost(string, optional, tag = "3")]
+    pub credential: Option<String>,
+}
+
+/// Tags from 14 on are free.
 #[derive(Message)]
 pub struct Effect {
     /// 0 for created, 1 for updated and 2 for deleted.
@@ -79,6 +96,55 @@ pub struct Effect {
     /// Microseconds after the row's time.
     #[prost(sint64, optional, tag = "4")]
     pub after: Option<i64>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub uid: Vec<u8>,
+    #[prost(message, repeated, tag = "6")]
+    pub owners: Vec<Owner>,
+    #[prost(int64, optional, tag = "7")]
+    pub generation: Option<i64>,
+    #[prost(bool, tag = "8")]
+    pub new_generation: bool,
+    #[prost(bool, tag = "9")]
+    pub was_terminating: bool,
+    #[prost(string, tag = "10")]
+    pub release_status: String,
+    #[prost(bool, tag = "11")]
+    pub has_changes: bool,
+    #[prost(message, repeated, tag = "12")]
+    pub changes: Vec<Change>,
+    #[prost(bool, tag = "13")]
+    pub changes_cut: bool,
+}
+
+#[derive(Message)]
+pub struct Owner {
+    #[prost(string, tag = "1")]
+    pub api_version: String,
+    #[prost(string, tag = "2")]
+    pub kind: String,
+    #[prost(string, tag = "3")]
+    pub name: String,
+    #[prost(bytes = "vec", tag = "4")]
+    pub uid: Vec<u8>,
+    #[prost(bool, tag = "5")]
+    pub controller: bool,
+}
+
+#[derive(Message)]
+pub struct Change {
+    /// How many bytes its path shares with that of the change before it.
+    #[prost(uint32, tag = "1")]
+    pub shared: u32,
+    #[prost(string, tag = "2")]
+    pub rest_of_path: String,
+    /// 0 for changed, 1 for added and 2 for removed.
+    #[prost(uint32, tag = "3")]
+    pub op: u32,
+    /// These two are JSON, or empty.
+    #[prost(string, tag = "4")]
+    pub from: String,
+    #[prost(string, tag = "5")]
+    pub to: String,
 }
 
 #[derive(Message)]

@@ -42,6 +42,7 @@ fn common(request: &Request, detail: Detail) -> Request {
         ..Request::default()
     };
     if let Detail::Client | Detail::Address = detail {
+        kept.refusal = request.refusal.clone();
         kept.client = Client { address: request.client.address, ..Client::default() };
     }
     if let Detail::Client = detail {
@@ -66,7 +67,7 @@ impl Count {
         (&own.client, &own.verb, own.status, &own.object)
             == (&common.client, &common.verb, common.status, &common.object)
             && (&own.client_cert, &own.user, &own.origin) == (&common.client_cert, &common.user, &common.origin)
-            && own.effects == common.effects
+            && (&own.effects, &own.refusal) == (&common.effects, &common.refusal)
     }
 }
 

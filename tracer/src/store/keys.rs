@@ -1,4 +1,4 @@
-//! The index by object and by user.
+//! The index by object, by uid and by user.
 //!
 //! A posting is one integer: the record's segment, a key's hash, and its place in the segment. With
 //! the segment first, inserts touch only a few pages however large the store is, and old postings
@@ -6,7 +6,10 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{k8s, record::Record};
+use crate::{
+    k8s,
+    record::{Effect, Record},
+};
 
 const PLACE_BITS: u32 = 14;
 const HASH_BITS: u32 = 23;
@@ -45,6 +48,11 @@ impl Key {
         Self::of(&["nameless", resource, namespace])
     }
 
+    /// The key of the writes to an object, and to those that it owns.
+    pub fn family(uid: &str) -> Self {
+        Self::of(&["family", uid])
+    }
+
     pub fn user(name: &str) -> Self {
         Self::of(&["user", name])
     }
@@ -56,6 +64,7 @@ impl Key {
     pub(super) fn all_of(record: &Record, keys: &mut Vec<Self>) {
         keys.clear();
         keys.extend(record.all_effects().map(|effect| Self::object(&effect.object.resource, &effect.object.name)));
+        keys.extend(record.all_effects().flat_map(Effect::family).map(Self::family));
         match record {
             Record::Request(request) => {
                 keys.extend(request.users().map(|user| Self::user(&user.name)));

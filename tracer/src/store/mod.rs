@@ -2,11 +2,13 @@
 
 mod codec;
 mod disk;
+mod effects;
 mod feed;
 mod fold;
 mod keys;
 mod limits;
 mod marks;
+mod packed;
 mod parts;
 mod prune;
 mod reader;

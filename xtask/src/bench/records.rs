@@ -87,10 +87,9 @@ impl Iterator for Generator {
                 ..Client::default()
             },
             effects: Some(vec![Effect {
-                op: Op::Updated,
-                object: object.key(),
                 resource_version: (80_000_000 + self.count).to_string(),
                 time: Some(time.plus_micros(900)),
+                ..Effect::new(Op::Updated, object.key())
             }]),
             object: Some(object),
             ..Request::default()

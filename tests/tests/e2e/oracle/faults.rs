@@ -11,10 +11,9 @@ use anyhow::{Context, Result};
 use lab::{
     capture::{Capture, whodid},
     cluster::{Base, Cluster},
+    dice::Dice,
 };
 use rustix::process::{Pid, Signal, kill_process};
-
-use super::dice::Dice;
 
 /// It leaves writes out by user, by type, by verb and by namespace.
 const AUDIT_POLICY: &str = "

@@ -3,7 +3,6 @@
 //! `WHODID_TEST_SEED` chooses the workload, the faults and the questions, but not how they interleave.
 //! `WHODID_TEST_SECONDS` is how long the workload runs.
 
-mod dice;
 mod etcd;
 mod faults;
 mod headline;
@@ -20,10 +19,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use lab::{cluster::Cluster, needs_root};
+use lab::{cluster::Cluster, dice::Dice, needs_root};
 
 use self::{
-    dice::Dice,
     etcd::Etcd,
     faults::Agent,
     question::{Answer, Question},

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
+use lab::dice::Dice;
 use jiff::Timestamp;
 use lab::capture::{json_lines, whodid};
 use serde_json::{Value, json};
 
 use super::{
-    dice::Dice,
     etcd::Change,
     truth::{CLOCK_ERROR, Deed},
     workload::Request,

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use lab::{
     client::{Client, Credential},
     cluster::Cluster,
+    dice::Dice,
     objects::named,
     raw::{Connection, Head},
 };
 use serde_json::{Value, json};
 
-use super::{dice::Dice, etcd::Etcd};
+use super::etcd::Etcd;
 
 /// No name is a part of another. All but the last may do anything, and the last nothing.
 pub const USERS: [&str; 5] = ["dev-alice", "dev-bob", "ops-carol", "ops-dave", "temp-eve"];

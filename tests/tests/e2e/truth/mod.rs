@@ -1,11 +1,11 @@
 //! An answer is true, or says what it cannot speak for. No test here waits for the store before it asks.
 
-mod answer;
+pub mod answer;
 mod blame;
 mod filters;
 mod identity;
 mod policy;
-mod room;
+pub mod room;
 mod sources;
 mod timing;
 mod unseen;

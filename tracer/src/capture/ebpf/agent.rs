@@ -14,9 +14,10 @@ use std::{
 use anyhow::{Context, Result};
 use uuid::Uuid;
 
-use super::{Check, Discovery, Server, trace::Trace};
+use super::{Check, Discovery, Server, host, trace::Trace};
 use crate::{
     capture::Recorder,
+    diff::Values,
     record::{End, Gap, GapCause, Guarantees, Origin, Proof, Record, Source, Stretch, Time},
     shutdown::Shutdown,
 };
@@ -27,6 +28,7 @@ const GUARANTEES: Guarantees = Guarantees {
     refusals_and_reads: true,
     authenticated_user: true,
     stored_writes: Proof::Always,
+    // Each trace says this for itself.
     changed_fields: false,
 };
 
@@ -38,10 +40,13 @@ const RESTART_WINDOW: Duration = Duration::from_secs(600);
 /// The pause between two attempts on a server that could not be traced.
 const RETRY: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Options {
     /// Empty to find the servers.
     pub pids: Vec<u32>,
     pub map_sizes: Vec<(String, u32)>,
+    /// `None` to copy no object out of the server.
+    pub changes: Option<Values>,
 }
 
 enum Message {
@@ -65,7 +70,7 @@ struct Untraced {
 struct Agent {
     recorder: Recorder,
     shutdown: Shutdown,
-    map_sizes: Vec<(String, u32)>,
+    options: Options,
     messages: Sender<Message>,
     stop: Arc<AtomicBool>,
     started: Time,
@@ -81,13 +86,14 @@ struct Agent {
 
 /// Returns at shutdown, or when every server named in `options` has exited.
 pub fn run(options: &Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
+    host::forbid_core_dumps().context("cannot turn core dumps off")?;
     let (messages, inbox) = mpsc::channel();
     let sender = messages.clone();
     shutdown.on_request(move || _ = sender.send(Message::Stop));
     let mut agent = Agent {
         recorder,
         shutdown: shutdown.clone(),
-        map_sizes: options.map_sizes.clone(),
+        options: options.clone(),
         messages,
         stop: Arc::default(),
         started: Time::now(),
@@ -175,7 +181,7 @@ impl Agent {
         for (pid, (server, plan)) in pids.iter().zip(servers) {
             let stretch = self.new_stretch(*pid, Some(&server));
             traces.push(
-                Trace::attach(server, plan, stretch, &self.recorder, &self.map_sizes).with_context(|| failed(pid))?,
+                Trace::attach(server, plan, stretch, &self.recorder, &self.options).with_context(|| failed(pid))?,
             );
         }
         pids.iter().zip(traces).try_for_each(|(pid, trace)| self.spawn(*pid, trace))
@@ -215,7 +221,7 @@ impl Agent {
         let unseen_since = server.started.max(self.started);
         let stretch = self.new_stretch(pid, Some(&server));
         let plan = server.plan();
-        let attach = |plan| Trace::attach(server, plan, stretch.clone(), &self.recorder, &self.map_sizes);
+        let attach = |plan| Trace::attach(server, plan, stretch.clone(), &self.recorder, &self.options);
         let trace = match plan.and_then(attach) {
             Ok(trace) => trace,
             Err(error) => {

@@ -8,10 +8,12 @@ use whodid_ebpf::{
 };
 
 use super::{
+    describe::Describer,
     event::ProbeEvent,
     fields::{FieldReader, note_cuts},
 };
 use crate::{
+    diff::Differ,
     k8s::storage_key::{self, Stored},
     record::{Effect, Internal, ObjectRef, Op, Origin, Record, Request, Time, Verb},
 };
@@ -22,11 +24,14 @@ const LINGER_NANOS: u64 = 2 * REANNOUNCE_NANOS;
 const ABANDON_NANOS: u64 = 65_000_000_000;
 /// Beyond this many open requests, which takes lost events, none waits longer than it lingers.
 const CROWDED: usize = 8192;
+/// Once a request's effects weigh this much, as a collection delete's can, later ones go without their changes.
+const CHANGES_WEIGHT: usize = 2 << 20;
 
 #[derive(Default)]
 struct Pending {
     request: Request,
     effects: Vec<Effect>,
+    effects_weight: usize,
     /// How many identities deep the caller in `request` is.
     depth: u16,
     /// The greatest depth that any event claimed. If it is more, a caller event was lost.
@@ -54,6 +59,7 @@ pub struct Assembler {
     origin: Origin,
     etcd_prefix: String,
     fields: FieldReader,
+    pub describer: Describer,
     pending: HashMap<RequestId, Pending>,
     /// The open transaction of each goroutine.
     txns: HashMap<u64, Txn>,
@@ -66,11 +72,13 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    pub fn new(origin: Origin, etcd_prefix: String) -> Self {
+    /// `differ` is `None` if the probes copy no objects.
+    pub fn new(origin: Origin, etcd_prefix: String, differ: Option<Differ>) -> Self {
         Self {
             origin,
             etcd_prefix,
             fields: FieldReader::default(),
+            describer: Describer::new(differ),
             pending: HashMap::default(),
             txns: HashMap::default(),
             epoch: Time(0),
@@ -120,6 +128,8 @@ impl Assembler {
                 self.fields.caller(&mut pending.request, event);
             }
             Kind::Object => FieldReader::object(&mut pending.request, event),
+            Kind::Refusal => pending.request.refusal = FieldReader::refusal(event),
+            Kind::Mutation => FieldReader::mutation(&mut pending.request, event),
             Kind::Response => {
                 self.fields.response(&mut pending.request, event, pending.depth > 0);
                 if !event.has_flag(flag::ADOPTED) {
@@ -145,7 +155,7 @@ impl Assembler {
             Some(TxnOp::Delete) => Some(Op::Deleted),
             Some(TxnOp::Other) | None => None,
         };
-        let effect = match (storage_key::parse(&self.etcd_prefix, &event.text(Tag::Key), asked), op, pending) {
+        let mut effect = match (storage_key::parse(&self.etcd_prefix, &event.text(Tag::Key), asked), op, pending) {
             (Stored::Object(object), Some(op), pending) => {
                 if let Some(pending) = pending {
                     pending.open_txns += 1;
@@ -158,13 +168,20 @@ impl Assembler {
                 None
             }
         };
+        self.describer.describe(effect.as_mut(), event);
         let txn = Txn { request: header.request, effect, losses: header.losses, started: header.time };
         self.txns.insert(header.goroutine, txn);
     }
 
     fn close_txn(&mut self, txn: Txn, outcome: TxnOutcome, revision: u64, ended: u64) {
         let Some(effect) = txn.effect else { return };
-        let effect = Effect { time: Some(self.wall(ended)), ..effect };
+        let mut effect = Effect { time: Some(self.wall(ended)), ..effect };
+        let weight = effect.weight();
+        if self.pending.get(&txn.request).is_some_and(|pending| pending.effects_weight > CHANGES_WEIGHT) {
+            effect.changes = None;
+            effect.changes_cut = false;
+        }
+        let lacks = self.describer.lacks(&effect).filter(|_| outcome != TxnOutcome::Rejected);
         let (stored, possible) = match outcome {
             TxnOutcome::Committed => (Some(Effect { resource_version: revision.to_string(), ..effect }), None),
             TxnOutcome::Unknown => (None, Some(effect)),
@@ -172,6 +189,8 @@ impl Assembler {
         };
         if let Some(pending) = self.pending.get_mut(&txn.request) {
             pending.open_txns = pending.open_txns.saturating_sub(1);
+            pending.effects_weight += stored.as_ref().map_or(0, |_| weight);
+            lacks.for_each(|field| pending.request.mark_truncated(field));
             pending.effects.extend(stored);
             pending.request.possible_effects.extend(possible);
         } else if txn.request.context == 0 && outcome != TxnOutcome::Rejected {
@@ -181,6 +200,7 @@ impl Assembler {
                 origin: self.origin.clone(),
                 effects: stored.into_iter().collect(),
                 possible_effects: possible.into_iter().collect(),
+                truncated: lacks.map(String::from).collect(),
                 ..Internal::default()
             }));
         }
@@ -205,6 +225,7 @@ impl Assembler {
 
     /// Finishes what will get no more events. All events up to `now` must have been added.
     pub fn expire(&mut self, now: u64) {
+        self.describer.copies.expire(now);
         let patience = if self.pending.len() + self.txns.len() > CROWDED { LINGER_NANOS } else { ABANDON_NANOS };
         self.give_up_txns(now, |txn| now.saturating_sub(txn.started) > patience);
         let over = (self.pending.iter())
@@ -246,6 +267,8 @@ impl Pending {
             request.mark_truncated("status");
             request.mark_truncated("client");
         }
+        // A handler can still fail after the server has answered for it.
+        request.refusal = request.refusal.take().filter(|_| request.status >= Some(400));
         if self.depth < self.final_depth && self.final_depth > 1 {
             request.mark_truncated(if self.depth < 2 { "user" } else { "impersonated" });
         }

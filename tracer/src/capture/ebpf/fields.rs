@@ -4,12 +4,12 @@ use std::{net::SocketAddr, sync::Arc};
 
 use ahash::HashMap;
 use ring::digest::{SHA256, digest};
-use whodid_ebpf::event::Tag;
+use whodid_ebpf::{credential::Flaw, event::Tag};
 
 use super::event::ProbeEvent;
 use crate::{
-    k8s::{request_info::RequestInfo, uri},
-    record::{Certificate, ObjectRef, Request, User},
+    k8s::{request_info::RequestInfo, status, uri},
+    record::{Certificate, CredentialFlaw, ObjectRef, Refusal, Request, User},
 };
 
 /// Parsing a certificate costs more than the rest of a record. This many are kept, which is
@@ -102,6 +102,27 @@ impl FieldReader {
         }
     }
 
+    pub fn refusal(event: &ProbeEvent) -> Option<Refusal> {
+        let credential = Flaw::most_telling(event.header.code).map(|flaw| match flaw {
+            Flaw::Expired => CredentialFlaw::TokenExpired,
+            Flaw::NotYetValid => CredentialFlaw::TokenNotYetValid,
+            Flaw::Invalidated => CredentialFlaw::TokenInvalidated,
+            Flaw::Audience => CredentialFlaw::TokenAudience,
+            Flaw::Signature => CredentialFlaw::TokenSignature,
+            Flaw::Certificate => CredentialFlaw::CertificateInvalid,
+            Flaw::Unknown => CredentialFlaw::TokenUnknown,
+        });
+        Refusal { credential, ..status::refusal(&event.text(Tag::Reason), &event.text(Tag::Message)) }.if_any()
+    }
+
+    /// A webhook may be called several times for one request.
+    pub fn mutation(request: &mut Request, event: &ProbeEvent) {
+        let name = event.text(Tag::Webhook);
+        if !name.is_empty() && !request.mutated_by.iter().any(|known| *known == name) {
+            request.mutated_by.push(name.into());
+        }
+    }
+
     /// `has_caller` says whether the server's own verb and object have come.
     pub fn response(&mut self, request: &mut Request, event: &ProbeEvent, has_caller: bool) {
         request.status = Some(event.header.code);
@@ -174,6 +195,9 @@ pub fn note_cuts(request: &mut Request, event: &ProbeEvent) {
             Tag::KubectlSession => "client.kubectlSession",
             Tag::Traceparent => "client.traceparent",
             Tag::Key => "effects",
+            Tag::Webhook => "mutatedBy",
+            // No known reason is that long, and only the start of a message is ever wanted.
+            Tag::Reason | Tag::Message => continue,
             // The URI takes the path's place, and says for itself which part is short.
             Tag::Path | Tag::Uri => continue,
         });

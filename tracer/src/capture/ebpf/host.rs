@@ -100,3 +100,11 @@ mod tests {
         assert_eq!(lockdown("none [integrity] confidentiality\n").unwrap(), "integrity");
     }
 }
+
+/// Objects pass through the agent's memory, and must not reach a disk by way of a crash.
+pub(super) fn forbid_core_dumps() -> rustix::io::Result<()> {
+    use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior, setrlimit};
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    // That limit does not hold where the kernel pipes cores to a program.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)
+}

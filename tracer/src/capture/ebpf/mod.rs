@@ -3,6 +3,9 @@
 
 mod agent;
 pub mod assemble;
+mod contents;
+pub mod copies;
+mod describe;
 mod discover;
 pub mod event;
 mod fields;

@@ -14,7 +14,12 @@ use aya::{
 use rustix::time::{ClockId, clock_gettime};
 use whodid_ebpf::{control, layout::Layout};
 
-use super::{Check, plan::Plan, process::Server};
+use super::{
+    Check,
+    contents::{self, ContentsRing},
+    plan::Plan,
+    process::Server,
+};
 
 /// Built by `cargo xtask build-ebpf`.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probes.o");
@@ -22,6 +27,7 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probes.o");
 pub struct Probes {
     _programs: Ebpf,
     pub events: RingBuf<MapData>,
+    pub contents: ContentsRing,
     control: Array<MapData, u64>,
 }
 
@@ -43,6 +49,9 @@ pub fn monotonic_nanos() -> u64 {
 fn load(layout: &Layout, sizes: &MapSizes) -> Result<Ebpf> {
     // The probes read no kernel types, so the kernel's BTF is not needed.
     let mut loader = EbpfLoader::new();
+    if layout.copy_objects != 0 {
+        loader.map_max_entries("CONTENTS", contents::RING_BYTES);
+    }
     for (name, entries) in sizes {
         loader.map_max_entries(name, *entries);
     }
@@ -58,9 +67,13 @@ fn load(layout: &Layout, sizes: &MapSizes) -> Result<Ebpf> {
     Ok(ebpf)
 }
 
+fn layout_of(plan: &Plan, report_reads: bool) -> Layout {
+    Layout { report_reads: report_reads.into(), copy_objects: plan.schema.is_some().into(), ..plan.layout }
+}
+
 /// Has the kernel verify the probes, and attaches them to nothing.
 pub fn check_load(plan: &Plan) -> Check {
-    let outcome = load(&plan.layout, &[]).map(|_| "accepted".into());
+    let outcome = load(&layout_of(plan, true), &[]).map(|_| "accepted".into());
     let remedy =
         "check that the BPF JIT is on and no policy forbids bpf(2); otherwise report this, with the kernel's version";
     Check { subject: "verifier".into(), outcome: outcome.map_err(|error| format!("{error:#}; {remedy}")) }
@@ -70,9 +83,10 @@ impl Probes {
     /// The probes stay idle until all are in place.
     pub fn attach(server: &Server, plan: &Plan, report_reads: bool, sizes: &MapSizes) -> Result<Self> {
         Check::require_all(&plan.checks)?;
-        let mut ebpf = load(&Layout { report_reads: report_reads.into(), ..plan.layout }, sizes)?;
+        let mut ebpf = load(&layout_of(plan, report_reads), sizes)?;
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
         let (events, mut control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
+        let contents = ContentsRing::new(RingBuf::try_from(take("CONTENTS")?)?);
         let mut object_types = HashMap::<_, u64, u64>::try_from(take("OBJECT_TYPES")?)?;
         for (itab, offset) in &plan.object_types {
             object_types.insert(itab, offset, 0)?;
@@ -84,7 +98,7 @@ impl Probes {
                 .with_context(|| format!("cannot attach the probe `{}`", site.program))?;
         }
         control.set(control::TRUST_FROM, monotonic_nanos(), 0)?;
-        Ok(Self { _programs: ebpf, events, control })
+        Ok(Self { _programs: ebpf, events, contents, control })
     }
 
     pub fn disarm(&mut self) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
-    thread,
     time::Duration,
 };
 
@@ -12,16 +11,20 @@ use rustix::{
     io::Errno,
 };
 
+use whodid_ebpf::event::Kind;
+
 use super::{
+    Options,
     assemble::Assembler,
     event::{Constants, ProbeEvent},
     plan::Plan,
-    probes::{Losses, MapSizes, Probes, monotonic_nanos},
+    probes::{Losses, Probes, monotonic_nanos},
     process::Server,
 };
 use crate::{
     capture::Recorder,
-    record::{End, Gap, GapCause, Record, Stretch, Time},
+    diff::Differ,
+    record::{End, Gap, GapCause, Guarantees, Record, Stretch, Time},
 };
 
 /// The kernel wakes a reader only once it has caught up, and the server's thread pays for that.
@@ -77,12 +80,32 @@ impl Clocks {
 
 impl Trace {
     /// `stretch` has the server's origin, and begins once the probes are in place.
-    pub fn attach(server: Server, plan: Plan, stretch: Stretch, recorder: &Recorder, sizes: &MapSizes) -> Result<Self> {
-        let probes = Probes::attach(&server, &plan, recorder.pipeline.policy().wants_reads(), sizes)?;
+    pub fn attach(
+        server: Server,
+        mut plan: Plan,
+        stretch: Stretch,
+        recorder: &Recorder,
+        options: &Options,
+    ) -> Result<Self> {
+        if options.changes.is_none() {
+            plan.drop_changes();
+        }
+        let probes = Probes::attach(&server, &plan, recorder.pipeline.policy().wants_reads(), &options.map_sizes)?;
+        for (feature, check) in &plan.feature_checks {
+            if let Err(problem) = &check.outcome {
+                tracing::warn!(
+                    "the records of process {} will lack {feature}: {}: {problem}",
+                    server.pid,
+                    check.subject
+                );
+            }
+        }
+        let differ = plan.schema.zip(options.changes).map(|(schema, values)| Differ { schema, values });
+        let guarantees = Guarantees { changed_fields: differ.is_some(), ..stretch.guarantees };
         let now = Time::now();
         Ok(Self {
             constants: Constants { file: server.executable.try_clone()?, segments: plan.constants, bias: plan.bias },
-            assembler: Assembler::new(stretch.origin.clone(), server.settings.etcd_prefix.clone()),
+            assembler: Assembler::new(stretch.origin.clone(), server.settings.etcd_prefix.clone(), differ),
             recorder: recorder.clone(),
             server,
             probes,
@@ -91,7 +114,7 @@ impl Trace {
             garbled: 0,
             accounted: now,
             read_until: now,
-            stretch: Stretch { from: now, to: now, ..stretch },
+            stretch: Stretch { from: now, to: now, guarantees, ..stretch },
         })
     }
 
@@ -109,7 +132,7 @@ impl Trace {
             self.vouch(oldest_open.min(self.read_until).min(self.accounted), None);
             if count < BATCH {
                 if count > 0 {
-                    thread::sleep(NAP);
+                    self.probes.contents.nap(NAP);
                 }
                 self.wait(&IDLE)?;
             }
@@ -160,6 +183,9 @@ impl Trace {
             match ProbeEvent::decode(&bytes, Some(&self.constants)) {
                 Some(event) => {
                     newest_nanos = Some(event.header.time);
+                    if event.kind == Kind::TxnStart && self.stretch.guarantees.changed_fields {
+                        self.probes.contents.read_all_until(event.header.time, &mut self.assembler.describer.copies);
+                    }
                     self.assembler.add(&event);
                 }
                 None => self.garbled += 1,
@@ -170,12 +196,19 @@ impl Trace {
         let is_empty = count < BATCH && !self.wait(&Timespec::default())?;
         let read_until_nanos = if is_empty { Some(now.monotonic_nanos) } else { newest_nanos };
         self.read_until = read_until_nanos.map_or(self.read_until, |nanos| self.assembler.wall(nanos));
+        // The copies of writes that never reached etcd must not fill the buffer.
+        self.probes.contents.read_until(read_until_nanos.unwrap_or(0), &mut self.assembler.describer.copies);
         match read_until_nanos {
             _ if is_last && count < BATCH => self.assembler.finish_all(monotonic_nanos()),
             Some(nanos) => self.assembler.expire(nanos),
             None => {}
         }
         self.assembler.records.drain(..).for_each(|record| self.recorder.pipeline.submit(record));
+        self.assembler
+            .describer
+            .unread
+            .drain()
+            .for_each(|(cause, count)| self.recorder.metrics.lack_changes(cause, count));
         self.account(now.wall, is_last)?;
         Ok(count)
     }

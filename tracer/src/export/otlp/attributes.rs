@@ -1,6 +1,7 @@
 //! A record's facts as attributes: by the semantic conventions where they exist, else `whodid.*`.
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, any_value::Value};
+use serde_json::json;
 
 use crate::{
     k8s::resources,
@@ -36,7 +37,14 @@ impl Attributes {
         }
     }
 
-    fn list(&mut self, key: impl Into<String>, items: &[impl ToString]) {
+    /// It is left out unless it is true.
+    fn flag(&mut self, key: &str, is_set: bool) {
+        if is_set {
+            self.add(key, Value::BoolValue(true));
+        }
+    }
+
+    pub fn list(&mut self, key: impl Into<String>, items: &[impl ToString]) {
         if !items.is_empty() {
             self.add(
                 key,
@@ -72,6 +80,21 @@ impl Attributes {
         attributes.text("whodid.effect.name", &effect.object.name);
         attributes.text("whodid.effect.resource_version", &effect.resource_version);
         attributes.text("whodid.effect.time", &effect.time.map(|time| time.to_string()).unwrap_or_default());
+        attributes.text("whodid.effect.uid", &effect.uid);
+        attributes.number("whodid.effect.generation", effect.generation);
+        attributes.text("whodid.effect.release_status", &effect.release_status);
+        attributes.flag("whodid.effect.new_generation", effect.new_generation);
+        attributes.flag("whodid.effect.was_terminating", effect.was_terminating);
+        attributes.flag("whodid.effect.changes_cut", effect.changes_cut);
+        // A span's attributes cannot be maps, so these two are JSON. The paths alone are easier to search.
+        if !effect.owners.is_empty() {
+            attributes.text("whodid.effect.owners", &json!(effect.owners).to_string());
+        }
+        if let Some(changes) = &effect.changes {
+            attributes.text("whodid.effect.changes", &json!(changes).to_string());
+            attributes
+                .list("whodid.effect.changed_paths", &changes.iter().map(|change| &change.path).collect::<Vec<_>>());
+        }
         attributes
     }
 
@@ -120,18 +143,22 @@ impl Attributes {
         self.text("url.query", &request.query);
         self.text("whodid.verb", request.verb.as_str());
         self.number("whodid.count", request.folded.map(|folded| folded.count));
-        if request.dry_run {
-            self.add("whodid.dry_run", Value::BoolValue(true));
-        }
+        self.flag("whodid.dry_run", request.dry_run);
         self.text("whodid.audit_id", &request.audit_id);
         self.number("whodid.duration_micros", request.duration_micros);
-        self.list("whodid.truncated", &request.truncated);
+        self.list("whodid.mutated_by", &request.mutated_by);
+        if let Some(refusal) = &request.refusal {
+            self.text("whodid.refusal.reason", &refusal.reason);
+            self.text("whodid.refusal.by", &refusal.by);
+            self.text("whodid.refusal.credential", refusal.credential.map_or("", Into::into));
+        }
 
         let client = &request.client;
         self.text("client.address", &client.address.map(|address| address.to_string()).unwrap_or_default());
         self.number("client.port", client.port);
         self.text("user_agent.original", &client.user_agent);
         self.list("whodid.client.forwarded_for", &client.forwarded_for);
+        self.text("whodid.client.field_manager", &client.field_manager);
         self.text("whodid.kubectl.command", &client.kubectl_command);
         self.text("whodid.kubectl.session", &client.kubectl_session);
         if let Some(object) = &request.object {

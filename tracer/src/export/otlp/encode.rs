@@ -84,6 +84,7 @@ impl Facts {
         if record.is_activity() {
             attributes.verdict(record.verdict());
         }
+        attributes.list("whodid.truncated", record.truncated());
         attributes.text("whodid.id", &id.to_string());
         attributes.text("whodid.kind", record.kind());
         let is_known = record.request().map_or(!record.effects().is_empty(), |request| request.effects.is_some());

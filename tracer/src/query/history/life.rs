@@ -73,7 +73,7 @@ impl Life {
                 let Deletion { asked, asked_again, .. } = &mut self.deletion;
                 *(if asked.is_none() { asked } else { asked_again }) = Some(event.clone());
             }
-            Action::Updated | Action::Written => {
+            Action::Updated | Action::Scaled | Action::Written => {
                 if event.request().is_none() && event.is_on_custom_object() {
                     self.deletion.marked.get_or_insert_with(|| event.clone());
                 }

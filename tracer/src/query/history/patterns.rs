@@ -43,7 +43,7 @@ pub fn period(events: &[Event]) -> Option<Period> {
     let kinds = [
         (Repeated::Creates, &[Action::Created][..]),
         (Repeated::Deletes, &[Action::Deleted]),
-        (Repeated::Updates, &[Action::Updated, Action::Written]),
+        (Repeated::Updates, &[Action::Updated, Action::Scaled, Action::Written]),
     ];
     kinds.into_iter().find_map(|(of, actions)| {
         let mut latest = events.iter().rev().filter(|event| actions.contains(&event.action)).peekable();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytemuck::Zeroable;
 use whodid_ebpf::{MAX_OBJECT_TYPES, layout::*};
 
 use super::Checks;
@@ -47,6 +48,7 @@ pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Ve
     let user_name = r.field(USER, "Name", Kind::String);
     let layout = Layout {
         report_reads: 0,
+        copy_objects: 0,
         string_type: r.address(user_name.map(|name| name.ty)),
         context: r.context(),
         request: Request {
@@ -94,8 +96,50 @@ pub fn resolve(binary: &GoBinary, bias: u64, checks: &mut Checks) -> (Layout, Ve
         maps: r.maps(),
         txn: r.txn(),
         object: r.object(),
+        stored: Zeroable::zeroed(),
+        errors: Zeroable::zeroed(),
     };
     (layout, r.object_types())
+}
+
+pub fn resolve_stored(binary: &GoBinary, checks: &mut Checks) -> Stored {
+    let mut r = Resolver { binary, bias: 0, checks };
+    let state = TypeName::new("k8s.io/apiserver/pkg/storage/etcd3", "objState");
+    let put = r.offset(TypeName::new(ETCD, "RequestOp_RequestPut"), "RequestPut", Kind::Pointer);
+    r.require("RequestOp_RequestPut", put == 0);
+    Stored {
+        state_revision: r.offset(state, "rev", Kind::Int64),
+        state_data: r.offset(state, "data", Kind::Slice),
+        put_value: r.offset(TypeName::new(ETCD, "PutRequest"), "Value", Kind::Slice),
+    }
+}
+
+pub fn resolve_errors(binary: &GoBinary, bias: u64, checks: &mut Checks) -> Errors {
+    let mut r = Resolver { binary, bias, checks };
+    let status_error = TypeName::new("k8s.io/apimachinery/pkg/api/errors", "StatusError");
+    let status = TypeName::new(OBJECT_META.package, "Status");
+    let plain = TypeName::new("errors", "errorString");
+    let wrapping = TypeName::new("fmt", "wrapError");
+    let firsts = [
+        r.offset(status_error, "ErrStatus", Kind::Struct),
+        r.offset(plain, "s", Kind::String),
+        r.offset(wrapping, "msg", Kind::String),
+    ];
+    r.require("errors", firsts == [0; 3]);
+    // The interface `error` is in no package, so it is found as the type of a field.
+    let error = r.field(wrapping, "err", Kind::Interface).map(|field| field.ty);
+    let pointer = r.pointer(status_error).map(|pointer| pointer.address);
+    let itab = error.and_then(|error| error.implementations().find(|(_, ty)| Some(ty.address) == pointer));
+    r.require("StatusError as an error", itab.is_some());
+    Errors {
+        status_itab: itab.map_or(0, |(itab, _)| itab.wrapping_add(bias)),
+        status_code: r.offset(status, "Code", Kind::Int32),
+        status_reason: r.offset(status, "Reason", Kind::String),
+        status_message: r.offset(status, "Message", Kind::String),
+        aggregate_type: r.value_type(TypeName::new("k8s.io/apimachinery/pkg/util/errors", "aggregate")),
+        plain_type: r.pointer_type(plain),
+        wrapping_type: r.pointer_type(wrapping),
+    }
 }
 
 impl<'b> Resolver<'b> {

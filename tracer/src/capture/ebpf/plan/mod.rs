@@ -1,6 +1,7 @@
 //! Works out, from an executable alone, where the probes go and what they read.
 
 mod layout;
+mod schema;
 mod sites;
 
 use std::fs::File;
@@ -11,6 +12,7 @@ use whodid_ebpf::layout::Layout;
 pub use self::sites::{SERVER_FUNCTIONS, Site};
 use super::Check;
 use crate::{
+    diff::schema::Schema,
     gobin::{self, GoBinary, Segment},
     sys,
 };
@@ -28,6 +30,21 @@ pub struct Plan {
     pub constants: Vec<Segment>,
     /// The plan may be used only if all of these passed.
     pub checks: Vec<Check>,
+    /// A feature whose checks did not all pass has no sites, and tracing goes on without it.
+    pub feature_checks: Vec<(Feature, Check)>,
+    /// `None` unless [`Feature::Changes`] can be had.
+    pub schema: Option<Schema>,
+}
+
+/// What tracing can do without.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum Feature {
+    #[strum(to_string = "changed fields and owners")]
+    Changes,
+    #[strum(to_string = "the webhooks that altered an object")]
+    Webhooks,
+    #[strum(to_string = "the reasons for refusals")]
+    Refusals,
 }
 
 /// Collects every failure, so that `doctor` can list them all.
@@ -53,15 +70,56 @@ impl Plan {
         let bias = entry.map_or(0, |entry| entry.wrapping_sub(binary.entry()));
         let mut checks = Checks::default();
         let (layout, object_types) = layout::resolve(&binary, bias, &mut checks);
-        let sites = sites::resolve(&binary, &mut checks);
-        Ok(Self {
+        let mut plan = Self {
             go_version: binary.version().into(),
             bias,
-            sites,
+            sites: sites::resolve(&binary, None, &mut checks),
             layout,
             object_types,
             constants: binary.constants(),
             checks: checks.0,
-        })
+            feature_checks: vec![],
+            schema: None,
+        };
+        plan.add_features(&binary);
+        Ok(plan)
+    }
+
+    fn add_features(&mut self, binary: &GoBinary) {
+        let mut checks = Checks::default();
+        let stored = layout::resolve_stored(binary, &mut checks);
+        let deletes = sites::resolve_deletes(binary, stored.state_revision, &mut checks);
+        let count = |schema: &Schema| format!("{} kinds", schema.objects.len());
+        let schema = checks.note("API types' struct tags".into(), schema::read(binary), count);
+        if self.add_feature(binary, Feature::Changes, checks) {
+            self.layout.stored = stored;
+            self.sites.extend(deletes);
+            self.schema = schema;
+        }
+
+        let mut checks = Checks::default();
+        let errors = layout::resolve_errors(binary, self.bias, &mut checks);
+        if self.add_feature(binary, Feature::Refusals, checks) {
+            self.layout.errors = errors;
+        }
+        self.add_feature(binary, Feature::Webhooks, Checks::default());
+    }
+
+    /// Adds the feature's sites if they and `checks` pass, and says whether they did.
+    fn add_feature(&mut self, binary: &GoBinary, feature: Feature, mut checks: Checks) -> bool {
+        let sites = sites::resolve(binary, Some(feature), &mut checks);
+        let is_there = Check::require_all(&checks.0).is_ok();
+        if is_there {
+            self.sites.extend(sites);
+        }
+        self.feature_checks.extend(checks.0.into_iter().map(|check| (feature, check)));
+        is_there
+    }
+
+    /// Leaves out all that would copy an object.
+    pub fn drop_changes(&mut self) {
+        self.sites.retain(|site| site.feature != Some(Feature::Changes));
+        self.feature_checks.retain(|(feature, _)| *feature != Feature::Changes);
+        self.schema = None;
     }
 }

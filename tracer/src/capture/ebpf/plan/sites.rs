@@ -2,7 +2,7 @@
 
 use whodid_ebpf::layout::cookie;
 
-use super::Checks;
+use super::{Checks, Feature};
 use crate::gobin::{Error, GoBinary, Result};
 
 /// Together these tell an API server from the other programs that share its libraries.
@@ -13,6 +13,8 @@ pub const SERVER_FUNCTIONS: &[&str] = &[
 
 #[derive(Debug)]
 pub struct Site {
+    /// `None` if no tracing can do without it.
+    pub feature: Option<Feature>,
     pub program: &'static str,
     pub cookie: u64,
     pub file_offset: u64,
@@ -41,12 +43,11 @@ const POINTS: &[Point] = &[
         program: "authorize",
         cookie: 0,
     },
-    // The writer no longer fits into registers, so the request after it takes the last one.
     Point {
         function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.ErrorNegotiated",
         argument_bytes: 88,
-        program: "fail",
-        cookie: 8,
+        program: "refuse",
+        cookie: 0,
     },
     Point {
         function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.InternalError",
@@ -100,26 +101,83 @@ const POINTS: &[Point] = &[
     },
 ];
 
-const TXN_END: &str = "txn_end";
+const CHANGES_POINTS: &[Point] = &[
+    Point {
+        function: "k8s.io/apiserver/pkg/storage/etcd3.(*store).updateState",
+        argument_bytes: 24,
+        program: PREVIOUS,
+        cookie: 1,
+    },
+    Point {
+        function: "k8s.io/apiserver/pkg/storage/value.(*prefixTransformers).TransformToStorage",
+        argument_bytes: 64,
+        program: "encrypt",
+        cookie: 0,
+    },
+];
 
-pub fn resolve(binary: &GoBinary, checks: &mut Checks) -> Vec<Site> {
-    let find = |name: &str, argument_bytes: u32, program: &str| -> Result<u64> {
-        let function = binary.function(name)?;
-        if function.argument_bytes != argument_bytes {
-            return Err(Error::Unexpected(format!(
-                "it takes {} bytes of arguments, not {argument_bytes}",
-                function.argument_bytes
-            )));
-        }
-        // A known prologue also shows that the tables point at the start of real code.
-        let push = function.frame_push()?;
-        if program == TXN_END { function.error_check() } else { Ok(push) }
+const WEBHOOK_POINTS: &[Point] = &[
+    Point {
+        function: "k8s.io/apiserver/pkg/admission/plugin/webhook/mutating.(*webhookAnnotator).addMutationAnnotation",
+        argument_bytes: 16,
+        program: "hook_returned",
+        cookie: 0,
+    },
+    Point {
+        function: "k8s.io/apiserver/pkg/admission/metrics.(*AdmissionMetrics).ObserveWebhook",
+        argument_bytes: 96,
+        program: "hook_counted",
+        cookie: 0,
+    },
+];
+
+const REFUSAL_POINTS: &[Point] =
+    &[Point { function: "k8s.io/klog/v2.(*loggingT).errorS", argument_bytes: 96, program: "logged", cookie: 0 }];
+
+const TXN_END: &str = "txn_end";
+const PREVIOUS: &str = "previous";
+
+fn find(binary: &GoBinary, point: &Point) -> Result<u64> {
+    let function = binary.function(point.function)?;
+    if function.argument_bytes != point.argument_bytes {
+        return Err(Error::Unexpected(format!(
+            "it takes {} bytes of arguments, not {}",
+            function.argument_bytes, point.argument_bytes
+        )));
+    }
+    // A known prologue also shows that the tables point at the start of real code.
+    let push = function.frame_push()?;
+    if point.program == TXN_END { function.error_check() } else { Ok(push) }
+}
+
+/// The sites of one feature, or with `None` those that all tracing needs.
+pub fn resolve(binary: &GoBinary, feature: Option<Feature>, checks: &mut Checks) -> Vec<Site> {
+    let points = match feature {
+        None => POINTS,
+        Some(Feature::Changes) => CHANGES_POINTS,
+        Some(Feature::Webhooks) => WEBHOOK_POINTS,
+        Some(Feature::Refusals) => REFUSAL_POINTS,
     };
-    (POINTS.iter())
-        .filter_map(|&Point { function, argument_bytes, program, cookie }| {
-            let found = find(function, argument_bytes, program);
-            let file_offset = checks.note(format!("probe {function}"), found, |offset| format!("at {offset:#x}"))?;
-            Some(Site { program, cookie, file_offset })
-        })
-        .collect()
+    let site = |point: &Point| {
+        let subject = format!("probe {}", point.function);
+        let file_offset = checks.note(subject, find(binary, point), |offset| format!("at {offset:#x}"))?;
+        Some(Site { feature, program: point.program, cookie: point.cookie, file_offset })
+    };
+    points.iter().filter_map(site).collect()
+}
+
+/// Where a delete has just been given the stored version. No function takes that as an argument.
+/// `revision_offset` is that of `objState.rev`.
+pub fn resolve_deletes(binary: &GoBinary, revision_offset: u64, checks: &mut Checks) -> Vec<Site> {
+    let name = |method: &str| format!("k8s.io/apiserver/pkg/storage/etcd3.(*store).{method}");
+    let find = || {
+        let callees = [binary.function(&name("getState"))?, binary.function(&name("getStateFromObject"))?];
+        let delete = binary.function(&name("conditionalDelete"))?;
+        delete.frame_push()?;
+        delete.result_checks(&callees, revision_offset)
+    };
+    let subject = format!("probe {}", name("conditionalDelete"));
+    let offsets = checks.note(subject, find(), |offsets| format!("at {} places", offsets.len()));
+    let site = |file_offset| Site { feature: Some(Feature::Changes), program: PREVIOUS, cookie: 0, file_offset };
+    offsets.into_iter().flatten().map(site).collect()
 }

@@ -30,6 +30,7 @@ pub struct Encoding {
 pub struct Document {
     pub is_status: bool,
     pub message: String,
+    pub reason: String,
     /// An object gives one entry, and a list any number.
     pub objects: Vec<Meta>,
     /// This and `adds_finalizer` come from DeleteOptions, alone or in an Eviction.
@@ -108,6 +109,7 @@ struct Head {
 #[serde(default, rename_all = "camelCase")]
 struct Parts {
     message: Option<String>,
+    reason: Option<String>,
     items: Option<Vec<Head>>,
     rows: Option<Vec<Row>>,
     column_definitions: Option<Vec<Column>>,
@@ -141,9 +143,11 @@ fn decode_text(syntax: Syntax, bytes: &[u8], shape: Shape) -> Option<Document> {
         (_, _, Shape::DeleteOptions) => return parts().map(Parts::into_options),
         (_, _, Shape::Eviction) => return Some(parts()?.delete_options.unwrap_or_default().into_options()),
         (Some("v1"), Some("Status"), _) => {
+            let Parts { message, reason, .. } = parts()?;
             return Some(Document {
                 is_status: true,
-                message: parts()?.message.unwrap_or_default(),
+                message: message.unwrap_or_default(),
+                reason: reason.unwrap_or_default(),
                 ..Document::default()
             });
         }

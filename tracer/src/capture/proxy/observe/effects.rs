@@ -55,9 +55,12 @@ pub fn request_shape(request: &Request) -> Option<Shape> {
 /// What the answer's body should be, if it is worth reading.
 pub fn answer_shape(request: &Request) -> Option<Shape> {
     let is_whole = request.object.as_ref().is_some_and(|object| object.subresource.is_empty() && !object.is_review());
+    let is_of_the_api = request.object.as_ref().is_some_and(|object| !object.is_channel());
     match (&request.verb, request.status?) {
         // The message tells whether it was the authorizer that refused, and whether it refused the impersonation.
         (verb, 403) if request.impersonated.is_some() || verb.is_write() => Some(Shape::Object),
+        // It also tells what else refused a write. Another application's errors are not read.
+        (verb, 400..) if verb.is_write() && is_of_the_api => Some(Shape::Object),
         (_, _) if !is_whole => None,
         (Verb::Create | Verb::Update | Verb::Patch, 201) | (Verb::Delete, 200 | 202) => Some(Shape::Object),
         (Verb::DeleteCollection, 200) => Some(Shape::List),

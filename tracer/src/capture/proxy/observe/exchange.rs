@@ -242,6 +242,9 @@ impl Drop for Exchange {
         }
         let answer = self.decode_response();
         self.settle_users(answer.as_ref());
+        let status = answer.as_ref().filter(|answer| answer.is_status && self.record.status >= Some(400));
+        self.record.refusal =
+            status.and_then(|status| crate::k8s::status::refusal(&status.reason, &status.message).if_any());
         let path = self.uri.path();
         let query = self.uri.query().unwrap_or_default();
         let evidence = Evidence {

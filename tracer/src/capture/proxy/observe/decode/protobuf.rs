@@ -17,7 +17,7 @@ macro_rules! messages {
 messages! {
     Envelope { type_meta: Option<TypeMeta> = (message, tag = "1"), raw: Bytes = (bytes = "bytes", tag = "2") }
     TypeMeta { kind: String = (string, tag = "2") }
-    Status { message: String = (string, tag = "3") }
+    Status { message: String = (string, tag = "3"), reason: String = (string, tag = "4") }
     List { items: Vec<Object> = (message, repeated, tag = "2") }
     Object { metadata: Option<ObjectMeta> = (message, tag = "1") }
     Eviction { options: Option<DeleteOptions> = (message, tag = "2") }
@@ -43,11 +43,8 @@ pub fn decode(bytes: &[u8], shape: Shape) -> Option<Document> {
         Shape::DeleteOptions => return DeleteOptions::decode(raw).ok().map(options),
         Shape::Eviction => return Some(options(Eviction::decode(raw).ok()?.options.unwrap_or_default())),
         _ if type_meta.is_some_and(|meta| meta.kind == "Status") => {
-            return Some(Document {
-                is_status: true,
-                message: Status::decode(raw).ok()?.message,
-                ..Document::default()
-            });
+            let Status { message, reason } = Status::decode(raw).ok()?;
+            return Some(Document { is_status: true, message, reason, ..Document::default() });
         }
         Shape::List => List::decode(raw).ok()?.items,
         Shape::Object => vec![Object::decode(raw).ok()?],
