@@ -1,4 +1,4 @@
-//! Admission webhooks on loopback, which rename a create or hold up a deletion.
+//! Admission webhooks on loopback, which alter, refuse or hold up a write.
 
 use std::{
     io::{Read, Write},
@@ -26,7 +26,8 @@ pub fn hooked(name: &str) -> Value {
 pub fn rename_creates(cluster: &Cluster, namespace: &str, prefix: &'static str) -> Result<()> {
     install(cluster, "mutating", namespace, move |request| {
         let name = format!("{prefix}{}", request["name"].as_str()?);
-        (request["operation"] == "CREATE").then(|| json!([{"op": "replace", "path": "/metadata/name", "value": name}]))
+        let patch = json!([{"op": "replace", "path": "/metadata/name", "value": name}]);
+        (request["operation"] == "CREATE").then(|| patching(&patch))
     })
 }
 
@@ -39,10 +40,17 @@ pub fn hold_deletes(cluster: &Cluster, namespace: &str, hold: impl Fn(&str) + Se
     })
 }
 
-/// Serves a webhook that allows everything, with the JSON patch that `review` gives, and waits until it is in force.
-fn install(
+/// The fields of a response that alters the object by this JSON patch.
+pub fn patching(patch: &Value) -> Value {
+    json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+}
+
+/// Serves the `mutating` or `validating` webhook `KIND.lab.example.com` for creates and deletes of ConfigMaps and
+/// pods that are labelled as [`hooked`], and waits until it is in force. It allows everything, unless the response's
+/// fields that `review` gives say otherwise.
+pub fn install(
     cluster: &Cluster,
-    kind: &str,
+    kind: &'static str,
     namespace: &str,
     review: impl Fn(&Value) -> Option<Value> + Send + Sync + 'static,
 ) -> Result<()> {
@@ -58,34 +66,45 @@ fn install(
     thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             let (config, review) = (config.clone(), review.clone());
-            thread::spawn(move || serve(socket, config, &*review));
+            thread::spawn(move || serve(socket, config, kind, &*review));
         }
     });
 
     let configuration = json!({"metadata": {"name": namespace}, "webhooks": [{
-        "name": "lab.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+        "name": format!("{kind}.lab.example.com"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
         "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(cluster.base.ca.pem())},
-        "rules": [{"operations": ["CREATE", "DELETE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
+        "rules": [{"operations": ["CREATE", "DELETE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps", "pods"]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "objectSelector": {"matchLabels": {"hooked": "true"}},
     }]});
     let admin = &cluster.server.admin;
     admin.post(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"), &configuration)?.ok()?;
     let dry_run = format!("/api/v1/namespaces/{namespace}/configmaps?dryRun=All");
-    wait_until("the webhook", || Ok(admin.post(&dry_run, &hooked("probe"))?.ok()?.headers.contains_key("warning")))
+    wait_until("the webhook", || {
+        let reply = admin.post(&dry_run, &hooked("probe"))?.ok()?;
+        Ok(reply
+            .headers
+            .get_all("warning")
+            .iter()
+            .any(|warning| warning.to_str().is_ok_and(|text| text.contains(kind))))
+    })
 }
 
-fn serve(socket: TcpStream, config: Arc<ServerConfig>, review: &impl Fn(&Value) -> Option<Value>) -> Result<()> {
+fn serve(
+    socket: TcpStream,
+    config: Arc<ServerConfig>,
+    kind: &str,
+    review: &impl Fn(&Value) -> Option<Value>,
+) -> Result<()> {
     let mut stream = StreamOwned::new(ServerConnection::new(config)?, socket);
     loop {
         let mut body = vec![0; Head::read(&mut stream)?.header("content-length").parse()?];
         stream.read_exact(&mut body)?;
         let request = serde_json::from_slice::<Value>(&body)?["request"].take();
         // The warning reaches the client, and so shows that the webhook was asked.
-        let mut response = json!({"uid": request["uid"], "allowed": true, "warnings": ["reviewed"]});
-        if let Some(patch) = review(&request) {
-            response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(BASE64_STANDARD.encode(patch.to_string()));
+        let mut response = json!({"uid": request["uid"], "allowed": true, "warnings": [kind]});
+        for (key, value) in review(&request).iter().filter_map(Value::as_object).flatten() {
+            response[key] = value.clone();
         }
         let body =
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string();

@@ -10,4 +10,5 @@ mod limits;
 mod oracle;
 mod proxy;
 mod queries;
+mod stories;
 mod truth;

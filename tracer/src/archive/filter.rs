@@ -4,11 +4,16 @@ use std::{net::IpAddr, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::pattern::{Pattern, Wildcard};
+use super::{
+    FieldPattern,
+    pattern::{Pattern, Wildcard},
+};
 use crate::{
     k8s::{self, resources::Resource},
     record::{Action, Effect, ObjectKey, ObjectRef, Record, Request, Time, Verb, is_same_text},
 };
+
+static NO_REQUEST: LazyLock<Request> = LazyLock::new(Request::default);
 
 /// An empty list lets everything through. What the first release did not know is left out of the JSON when it is empty.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -33,6 +38,21 @@ pub struct Filter {
     /// The empty name stands for records that have no cluster.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<String>,
+    /// Neither the authenticated nor the impersonated user may be one of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub excluded_users: Vec<Pattern>,
+    /// Service accounts, nodes and the control plane are left out.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub humans: bool,
+    /// This and the next two match only through an effect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<FieldPattern>,
+    /// The uid of the object, or of one of its owners.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub families: Vec<String>,
+    /// Only updates whose changes are not all known.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub lacking_changes: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -142,9 +162,18 @@ impl Filter {
         #[rustfmt::skip]
         let Self {
             since: _, until: _, users, verbs, types, namespaces, names, statuses, user_agents, source_ips, actions, clusters,
+            excluded_users, humans: _, fields, families, lacking_changes: _,
         } = self;
         let of_callers = users.len() + user_agents.len() + source_ips.len() + verbs.len() + statuses.len();
-        of_callers + types.len() + namespaces.len() + names.len() + actions.len() + clusters.len()
+        let of_effects = fields.len() + families.len();
+        of_callers
+            + excluded_users.len()
+            + of_effects
+            + types.len()
+            + namespaces.len()
+            + names.len()
+            + actions.len()
+            + clusters.len()
     }
 
     pub fn has_cluster(&self, cluster: Option<&str>) -> bool {
@@ -155,26 +184,56 @@ impl Filter {
         allows(&self.statuses, |(low, high)| (*low..=*high).contains(&status))
     }
 
+    /// Whether it chooses by who called, or how.
+    pub fn narrows_callers(&self) -> bool {
+        let Self { users, excluded_users, verbs, statuses, user_agents, source_ips, .. } = self;
+        self.humans
+            || users.len() + excluded_users.len() + verbs.len() + statuses.len() + user_agents.len() + source_ips.len()
+                > 0
+    }
+
+    /// Whether it asks in so many words for status writes or conflicts, which answers otherwise fold.
+    pub fn asks_for_routine(&self) -> bool {
+        let is_report = |ty: &Type| ty.is("", "events") || ty.is("coordination.k8s.io", "leases");
+        self.types.iter().any(|ty| ty.subresource.as_deref() == Some("status") || is_report(ty))
+            || self.fields.iter().any(FieldPattern::is_of_status)
+            || self.actions.contains(&Action::Refused)
+            || (!self.statuses.is_empty() && self.allows_status(409))
+    }
+
+    /// Whether only a write to an object can match, and no request that just names it.
+    fn needs_effect(&self) -> bool {
+        !self.fields.is_empty() || !self.families.is_empty() || self.lacking_changes
+    }
+
+    /// Whether the record passes the filters on who called, and how.
+    pub fn has_caller(&self, record: &Record) -> bool {
+        let request = record.request().unwrap_or(&NO_REQUEST);
+        let is_user = |name: &Pattern| request.users().any(|user| name.matches(&user.name));
+        allows(&self.verbs, |verb| *verb == request.verb)
+            && allows(&self.users, is_user)
+            && !self.excluded_users.iter().any(is_user)
+            && (!self.humans || record.request().is_some_and(k8s::actor::may_be_human))
+            && (self.statuses.is_empty() || request.status.is_some_and(|status| self.allows_status(status)))
+            && allows(&self.user_agents, |part| request.client.user_agent.to_lowercase().contains(part))
+            && allows(&self.source_ips, |address| request.client.address == Some(*address))
+    }
+
     /// Gaps and coverage records never match: they belong to an answer's coverage.
     pub fn matches(&self, record: &Record) -> bool {
-        static NO_REQUEST: LazyLock<Request> = LazyLock::new(Request::default);
-        let request = record.request().unwrap_or(&NO_REQUEST);
         record.is_activity()
             && self.until.is_none_or(|until| record.time() <= until)
             && self.since.is_none_or(|since| since <= record.time() || since <= record.end())
             && self.has_cluster(record.cluster().map(|name| &**name))
-            && allows(&self.verbs, |verb| *verb == request.verb)
-            && allows(&self.users, |name| request.users().any(|user| name.matches(&user.name)))
-            && (self.statuses.is_empty() || request.status.is_some_and(|status| self.allows_status(status)))
-            && allows(&self.user_agents, |part| request.client.user_agent.to_lowercase().contains(part))
-            && allows(&self.source_ips, |address| request.client.address == Some(*address))
-            && self.matches_deed(record, request)
+            && self.has_caller(record)
+            && self.matches_deed(record, record.request().unwrap_or(&NO_REQUEST))
     }
 
     /// Whether the record did one of the actions to one of the objects.
     fn matches_deed(&self, record: &Record, request: &Request) -> bool {
         let has_action = |action: Action| self.actions.contains(&action);
-        let is_any_object = self.types.is_empty() && self.namespaces.is_empty() && self.names.is_empty();
+        let is_any_object =
+            self.types.is_empty() && self.namespaces.is_empty() && self.names.is_empty() && !self.needs_effect();
         let is_aimed = is_any_object
             || self.names_object(request)
             || record.possible_effects().iter().any(|effect| self.selects(record, effect));
@@ -185,7 +244,7 @@ impl Filter {
 
     /// Whether the request's own object is one of those asked for.
     pub fn names_object(&self, request: &Request) -> bool {
-        let Some(asked) = &request.object else { return false };
+        let Some(asked) = request.object.as_ref().filter(|_| !self.needs_effect()) else { return false };
         (request.verb.is_write() || !self.names.contains(&Name::Missing))
             && allows(&self.types, |ty| ty.matches_request(asked))
             // A Namespace is in itself for the server, and in none for the store.
@@ -208,5 +267,8 @@ impl Filter {
                 ty.is(&key.group, &key.resource)
                     && (!ty.is_narrow() || asked.is_some_and(|asked| ty.matches_request(asked)))
             })
+            && allows(&self.families, |uid| effect.family().any(|own| own == uid))
+            && (!self.lacking_changes || effect.lacks_changes())
+            && allows(&self.fields, |field| effect.listed_changes().iter().any(|change| field.matches(change)))
     }
 }

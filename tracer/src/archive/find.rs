@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 
 use super::{
-    Archive, Archives, Census, Pattern, ServerCount,
+    Archive, Archives, Census, LiveMetadata, Member, Pattern, ServerCount,
     cluster::Cluster,
     clusters::{Choice, Kinship},
     local::Local,
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     k8s::resources::Resource,
     kubeconfig::{Selected, Selection},
-    record::Time,
+    record::{ObjectKey, Time},
     store,
 };
 
@@ -36,11 +36,13 @@ pub struct Location {
 pub struct Context {
     selected: Selected,
     cluster: OnceCell<Cluster>,
+    /// The records that are asked about are known to be of its cluster.
+    is_recorded: bool,
 }
 
 impl Context {
     fn new(selected: Selected) -> Self {
-        Self { selected, cluster: OnceCell::new() }
+        Self { selected, cluster: OnceCell::new(), is_recorded: false }
     }
 
     fn cluster(&self) -> Result<&Cluster> {
@@ -52,6 +54,11 @@ impl Context {
 
     pub fn namespace(&self) -> Option<&str> {
         self.selected.namespace()
+    }
+
+    /// What the object says of itself now. `None` if it cannot be read, or might be another cluster's than the records.
+    pub fn metadata(&self, object: &ObjectKey) -> Option<LiveMetadata> {
+        self.is_recorded.then(|| self.cluster().ok()?.metadata(object).ok())?
     }
 
     /// The types that the cluster serves now.
@@ -84,6 +91,21 @@ fn recording_nodes(archives: &Archives) -> Vec<String> {
 impl Location {
     /// `until` is the end of the period that will be asked about.
     pub fn open(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
+        let (archives, mut context) = self.find(until)?;
+        if let Some(context) = &mut context {
+            let authorities = context.selected.authorities();
+            let is_its_own = |member: &Member| member.holds(&authorities) == Some(true);
+            let was_found_by_it =
+                self.data_dirs.is_empty() && !matches!(archives.server_count, ServerCount::OtherCluster);
+            let is_chosen_by_name = !self.clusters.is_empty() && !archives.other_clusters.is_empty();
+            context.is_recorded = (was_found_by_it || archives.members.iter().all(is_its_own))
+                && archives.clusters.len() <= 1
+                && !is_chosen_by_name;
+        }
+        Ok((archives, context))
+    }
+
+    fn find(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
         let is_named = self.kubeconfig.kubeconfig.is_some() || self.kubeconfig.context.is_some();
         if !self.data_dirs.is_empty() && !is_named {
             // The store may be another cluster's, and needs no kubeconfig.

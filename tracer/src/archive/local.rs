@@ -62,6 +62,9 @@ impl From<Position> for Cursor {
 
 /// Index keys, one of which every match has. It is empty if there are no such keys.
 fn index_keys(filter: &Filter) -> Vec<Key> {
+    if !filter.families.is_empty() {
+        return filter.families.iter().map(|uid| Key::family(uid)).collect();
+    }
     // A text that a record may have cut has another key there.
     let whole = |text: &str| text.len() <= TEXT_BYTES;
     let of_object = |resource: &str, name: &Name| match name {

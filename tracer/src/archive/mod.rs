@@ -4,6 +4,7 @@ pub mod api;
 mod cluster;
 mod clusters;
 mod extent;
+mod field;
 mod filter;
 mod find;
 mod follow;
@@ -17,14 +18,15 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cluster::ApiServer,
+    cluster::{ApiServer, LiveMetadata, Manager},
     extent::Extent,
+    field::FieldPattern,
     filter::{Filter, Name, Type, allows},
     find::{Context, Location},
     follow::{News, Notice},
     merge::{Archives, Census, Member, ServerCount, Silent},
     pattern::Pattern,
-    tally::{BUCKETS, By, GroupKey, Grouping, Row},
+    tally::{BUCKETS, By, GroupKey, Grouping, Row, Tally},
 };
 use crate::{k8s::resources::Resource, record::Record};
 

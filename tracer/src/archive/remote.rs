@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Archive, By, Extent, Filter, Grouping, Order, Page, Row,
+    Archive, Extent, Filter, Grouping, Order, Page, Row,
     api::{
         self, Call,
         first_release::{self, OldExtent},
@@ -85,6 +85,8 @@ impl Remote {
 
     fn old_page(&mut self, filter: &Filter, order: Order) -> Result<Page<Record>> {
         let order = match order {
+            // Its records have no uids.
+            _ if !filter.families.is_empty() => return Ok(Page { items: vec![], next: None, unreadable: 0 }),
             Order::Time { .. } => order,
             Order::Arrival { after_seq, .. } => Order::Arrival { after_seq, coverage: false },
             // It cannot read backwards, and hints are not worth reading forwards for.
@@ -131,10 +133,7 @@ impl Archive for Remote {
         if !self.is_first_release {
             return self.call(&Call::Groups { filter: filter.clone(), grouping: grouping.clone(), order });
         }
-        let is_understood = first_release::widen(filter) == *filter && !grouping.by.contains(&By::Cluster);
-        if let (true, Order::Time { after, last_seq }) = (is_understood, order) {
-            return self.call(&Call::Tally { filter: filter.clone(), grouping: grouping.clone(), after, last_seq });
-        }
+        // Its own tally would credit a deletion to whoever finished it.
         let Page { items, next, unreadable } = self.old_page(filter, order)?;
         let mut tally = Tally::default();
         items.iter().for_each(|record| tally.count(record, filter, grouping));

@@ -1,6 +1,6 @@
 //! Grouping and counting, which an archive does where its records are.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,10 @@ pub enum By {
     SourceIp,
     Cert,
     Cluster,
+    Version,
+    Pod,
+    FieldManager,
+    Refusal,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -59,13 +63,16 @@ pub struct Row {
     pub key: GroupKey,
     /// How many requests there were.
     pub count: u64,
-    /// How many objects they created and removed.
+    /// How many objects they created, and how many they deleted or asked to. Whoever only finishes a deletion gets none.
     pub created: u64,
     pub deleted: u64,
     /// The rate of requests over the whole period.
     pub per_minute: f64,
     /// The requests in equal parts of the period.
     pub buckets: [u64; BUCKETS],
+    /// The topmost owner of the pod in its key, such as `Deployment/web`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
 }
 
 #[derive(Default)]
@@ -98,6 +105,16 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
         By::SourceIp => request?.client.address?.to_string(),
         By::Cert => request?.client_cert.as_ref()?.sha256.clone(),
         By::Cluster => record.cluster()?.to_string(),
+        By::Version => request?.object.as_ref()?.version.clone(),
+        By::Pod => request?.user.as_ref()?.pod()?.into(),
+        // A record from before managers were noted has all that the name follows from.
+        By::FieldManager if request?.client.field_manager.is_empty() => k8s::field_manager(request?),
+        By::FieldManager => request?.client.field_manager.clone(),
+        By::Refusal => {
+            let refusal = request?.refusal.as_ref()?;
+            let named = [&refusal.by, &refusal.reason].into_iter().find(|text| !text.is_empty());
+            refusal.credential.map(<&str>::from).or(named.map(String::as_str))?.into()
+        }
     })
 }
 
@@ -112,16 +129,22 @@ impl Row {
 }
 
 impl Tally {
+    /// The group of what the record did to `object`.
+    pub fn key(by: &[By], record: &Record, object: Option<&ObjectKey>) -> GroupKey {
+        by.iter().map(|by| (*by, value(*by, record, object).unwrap_or_default())).collect()
+    }
+
     /// A request that changed several objects counts once in each group that they fall into.
     pub fn count(&mut self, record: &Record, filter: &Filter, grouping: &Grouping) {
-        let key = |object: Option<&ObjectKey>| {
-            grouping.by.iter().map(|by| (*by, value(*by, record, object).unwrap_or_default())).collect::<GroupKey>()
-        };
+        let key = |object: Option<&ObjectKey>| Self::key(&grouping.by, record, object);
         let mut groups = BTreeMap::<GroupKey, Row>::new();
-        for effect in filter.selected_effects(record) {
+        // One request may mark a pod and then remove it.
+        let mut deleted = HashSet::new();
+        for (index, effect) in record.effects().iter().enumerate().filter(|(_, effect)| filter.selects(record, effect))
+        {
             let row = groups.entry(key(Some(&effect.object))).or_default();
             row.created += u64::from(effect.op == Op::Created);
-            row.deleted += u64::from(effect.op == Op::Deleted);
+            row.deleted += u64::from(k8s::deletion::is_chosen(record, index) && deleted.insert(&effect.object));
         }
         if groups.is_empty() {
             let asked = record.request().and_then(|request| Some(request.object.as_ref()?.key()));

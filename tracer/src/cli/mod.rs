@@ -6,9 +6,13 @@ mod capture;
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod doctor;
 mod kubeconfig;
+mod log;
+mod output;
 mod proxy;
 mod query;
 mod question;
+mod targets;
+mod times;
 mod values;
 
 use std::{
@@ -23,7 +27,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{query::question::BadQuestion, render::words::escape};
+use crate::{k8s::resources, query::question::BadQuestion, render::words::escape};
 
 /// Tells who did what to a Kubernetes cluster, with audit logging off.
 #[derive(Parser)]
@@ -31,7 +35,8 @@ use crate::{query::question::BadQuestion, render::words::escape};
 #[command(after_help = "Examples:
   sudo whodid agent             record on a control-plane node
   whodid proxy                  record a dev cluster, without root
-  whodid secret/app-secret      who created, changed and deleted it?")]
+  whodid secret/app-secret      who created, changed and deleted it?
+  whodid changes --since 10m    what changed, and who started it?")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -40,7 +45,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     History(query::History),
-    Log(query::Log),
+    Changes(query::Changes),
+    Log(log::Log),
     Top(query::Top),
     Helm(query::Helm),
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
@@ -55,6 +61,8 @@ enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
+    /// Print the version
+    Version,
 }
 
 /// `name` is what the user types to run it.
@@ -98,11 +106,18 @@ fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
     let positions: Vec<usize> =
         (1..words.len()).filter(|at| !words[*at].starts_with('-') && !takes_value(&words[at - 1])).collect();
+    let is_near_a_command = |word: &str| {
+        let is_type =
+            resources::BUILT_IN.iter().any(|ty| ty.plural == word || ty.short_names.iter().any(|short| short == word));
+        !is_type
+            && cli.get_subcommands().any(|command| strsim::osa_distance(command.get_name(), word) <= 1 + word.len() / 6)
+    };
     match positions[..] {
         [first, ..] if words[first] == "help" || cli.find_subcommand(&words[first]).is_some() => {
             arguments[1..=first].rotate_right(1)
         }
-        [only] if !words[only].contains('/') => {}
+        // A word that is nearly a command is more likely a slip than a type.
+        [only] if !words[only].contains('/') && is_near_a_command(&words[only]) => {}
         [_, ..] => arguments.insert(1, "history".into()),
         [] => {}
     }
@@ -112,6 +127,8 @@ fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::History(args) => args.run(),
+        Command::Version => Ok(io::stdout().write_all(Cli::command().render_version().as_bytes())?),
+        Command::Changes(args) => args.run(),
         Command::Log(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Helm(args) => args.run(),

@@ -1,72 +1,71 @@
-//! The commands that ask.
+//! The commands that give one answer.
 
-use std::io::{self, BufWriter, Write};
+use std::{collections::VecDeque, io::Write};
 
-use anstream::AutoStream;
 use anyhow::Result;
-use clap::ValueEnum;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{question::QuestionArgs, values::one_of};
+use super::{
+    log::StreamFormat,
+    output::{AnswerFormat, Printed, Tail},
+    question::QuestionArgs,
+    targets,
+    values::one_of,
+};
 use crate::{
-    archive::By,
+    archive::{By, Filter},
     query::{
-        coverage::{Claim, Coverage},
-        helm, hints, history, log,
-        question::{Asked, BadQuestion, Question},
+        changes, helm,
+        history::{self, Subject},
+        question::{Asked, Target},
         top,
     },
-    render::{
-        self, Format,
-        answers::{NO_MATCH, Screen},
-        json,
-    },
+    render::json::{self, HistoryWriter},
 };
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum AnswerFormat {
-    Text,
-    Json,
-}
-
 #[derive(clap::Args)]
-struct Printed {
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: AnswerFormat,
+struct Shown {
+    /// Show status writes and routine conflicts too
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    tail: Tail,
+    /// After the answer, print new requests as they come, as `log -f` does
+    #[arg(short, long, short_alias = 'f', alias = "follow", conflicts_with = "until")]
+    watch: bool,
+    #[command(flatten)]
+    printed: Printed,
 }
 
-/// Who created, changed and deleted one object
+/// Who created, changed and deleted an object, what they changed, and why
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   whodid secret/app-secret
+  whodid deploy/web svc/web -n shop --since yesterday
+  whodid deploy -n shop --field spec.replicas
   whodid 'secret/token-*' --action deleted
-  whodid history deploy web -n shop --since 2d
   whodid history Certificate.cert-manager.io/tls -A -o json")]
 pub struct History {
-    /// The object, as TYPE/NAME or TYPE NAME; the name takes *
-    #[arg(value_name = "TYPE/NAME", required = true, num_args = 1..=2)]
-    object: Vec<String>,
+    /// The objects, as TYPE/NAME or TYPE NAME, or TYPE for all; a name takes *
+    #[arg(value_name = "TYPE/NAME", required = true)]
+    objects: Vec<String>,
     #[command(flatten)]
-    printed: Printed,
+    shown: Shown,
     #[command(flatten)]
     question: QuestionArgs,
 }
 
-/// Matching requests, oldest first
+/// What changed: one line for each command or request, with what followed from it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  whodid log --status 401 --since 1h
-  whodid log --resource pods/exec -f
-  whodid log --user fleet/agent -n shop -o json")]
-pub struct Log {
-    /// Go on with new requests as they come
-    #[arg(short, long, conflicts_with = "until")]
-    follow: bool,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true, value_parser = one_of::<Format>())]
-    output: Format,
-    /// Print the coverage records too
-    #[arg(long)]
-    coverage: bool,
+  whodid changes -n shop --since 10m
+  whodid changes --humans --since today
+  whodid changes deploy --field 'containers[*].image'")]
+pub struct Changes {
+    /// Only what changed these objects, or led to that
+    #[arg(value_name = "TYPE/NAME")]
+    objects: Vec<String>,
+    #[command(flatten)]
+    shown: Shown,
     #[command(flatten)]
     question: QuestionArgs,
 }
@@ -75,7 +74,8 @@ pub struct Log {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   whodid top --resource secrets --by user,name-prefix
-  whodid top --verb list --by user,user-agent --since 10m")]
+  whodid top --status 401 --by source-ip,user-agent,refusal
+  whodid top --verb list --by user,pod --since 10m")]
 pub struct Top {
     /// What to group by
     #[arg(long, value_name = "KEY", default_value = "user", value_delimiter = ',', ignore_case = true, value_parser = one_of::<By>())]
@@ -89,7 +89,7 @@ pub struct Top {
     question: QuestionArgs,
 }
 
-/// Who made each revision of a Helm release
+/// Who made each revision of a Helm release, and how it went
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   whodid helm shop
@@ -97,108 +97,144 @@ pub struct Top {
 pub struct Helm {
     release: String,
     #[command(flatten)]
+    tail: Tail,
+    #[command(flatten)]
     printed: Printed,
     #[command(flatten)]
     question: QuestionArgs,
 }
 
-fn screen<S: anstream::stream::RawStream + anstream::stream::AsLockedWrite>(stream: S) -> Screen<AutoStream<S>> {
-    let columns = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|columns| *columns > 0);
-    let width = columns().or_else(|| terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0));
-    Screen { out: AutoStream::auto(stream), width }
+impl Shown {
+    fn stream_format(&self) -> StreamFormat {
+        match self.printed.output {
+            AnswerFormat::Text => StreamFormat::Text,
+            AnswerFormat::Wide => StreamFormat::Wide,
+            AnswerFormat::Json => StreamFormat::Json,
+            AnswerFormat::Yaml => StreamFormat::Yaml,
+        }
+    }
 }
 
-fn buffered_stdout() -> impl Write {
-    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+/// One of the objects that `history` is asked about.
+struct Inquiry {
+    subject: Subject,
+    filter: Filter,
+    hints: Vec<crate::query::hints::Hint>,
 }
 
-/// Fails as a write would if the reader of a pipe has gone, which a quiet stream would never find out.
-fn check_reader() -> io::Result<()> {
-    let stdout = io::stdout();
-    let mut waits = [PollFd::new(&stdout, PollFlags::empty())];
-    let is_gone = poll(&mut waits, Some(&Timespec::default())).is_ok()
-        && waits[0].revents().intersects(PollFlags::ERR | PollFlags::HUP);
-    if is_gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+impl Inquiry {
+    /// All objects are resolved before any is answered, so that a wrong one leaves no output.
+    fn all(asked: &mut Asked, targets: &[Target]) -> Result<Vec<Self>> {
+        let common = asked.filter.clone();
+        let inquiry = |target: &Target| {
+            let subject = asked.about_object(&target.ty, &target.name)?;
+            Ok(Self {
+                subject,
+                filter: std::mem::replace(&mut asked.filter, common.clone()),
+                hints: std::mem::take(&mut asked.hints),
+            })
+        };
+        targets.iter().map(inquiry).collect()
+    }
+
+    fn write_json(&self, asked: &mut Asked, out: &mut dyn Write, tail: Option<usize>) -> Result<()> {
+        let mut json = HistoryWriter::new(out);
+        let mut latest = VecDeque::new();
+        let mut answer = history::history(asked, &self.subject, &self.filter, |event| {
+            let Some(tail) = tail.filter(|count| *count < usize::MAX) else { return Ok(json.record(event)?) };
+            latest.push_back(event.clone());
+            latest.drain(..latest.len().saturating_sub(tail));
+            Ok(())
+        })?;
+        latest.iter().try_for_each(|event| json.record(event))?;
+        answer.hints.extend(self.hints.iter().cloned());
+        Ok(json.finish(&answer)?)
+    }
 }
 
 impl History {
     pub fn run(self) -> Result<()> {
-        let joined = self.object.join("/");
-        let parts =
-            joined.split_once('/').filter(|(ty, name)| !ty.is_empty() && !name.is_empty() && !name.contains('/'));
-        let (ty, name) = parts.ok_or_else(|| {
-            BadQuestion("name the object as TYPE/NAME, such as secret/app-secret, and its namespace with -n".into())
-        })?;
-        let mut asked = Question::from(self.question).open()?;
-        let subject = asked.about_object(ty, name)?;
-        let mut json = (self.printed.output == AnswerFormat::Json).then(|| json::HistoryWriter::new(buffered_stdout()));
-        let mut answer = history::history(&mut asked.archives, &subject, &asked.filter, |event| {
-            Ok(json.as_mut().map_or(Ok(()), |json| json.record(event))?)
-        })?;
-        answer.hints.extend(asked.hints);
-        Ok(json.map_or_else(|| screen(io::stdout()).history(&answer), |json| json.finish(&answer))?)
+        let targets = targets::parse(&self.objects)?;
+        let mut asked = self.question.open()?;
+        let inquiries = Inquiry::all(&mut asked, &targets)?;
+        let Shown { all, tail, printed, watch } = &self.shown;
+        if printed.is_text() {
+            let mut screen = printed.screen(*all, tail.count());
+            for (index, Inquiry { subject, filter, hints }) in inquiries.iter().enumerate() {
+                let mut answer = history::history(&mut asked, subject, filter, |_| Ok(()))?;
+                answer.hints.extend(hints.iter().cloned());
+                if inquiries.len() > 1 {
+                    screen.title(&answer.object, index == 0)?;
+                }
+                screen.history(&answer)?;
+            }
+        } else if let [only] = &inquiries[..] {
+            printed.data(|out| only.write_json(&mut asked, out, tail.count()))?;
+        } else {
+            printed.data(|out| {
+                for (index, inquiry) in inquiries.iter().enumerate() {
+                    out.write_all(if index == 0 { br#"{"histories":["# } else { b"," })?;
+                    inquiry.write_json(&mut asked, out, tail.count())?;
+                }
+                Ok(writeln!(out, "]}}")?)
+            })?;
+        }
+        if !watch {
+            return Ok(());
+        }
+        let types = inquiries.iter().flat_map(|inquiry| inquiry.filter.types.clone()).collect();
+        let any = Filter { types, namespaces: vec![], ..asked.filter };
+        self.shown.stream_format().follow(asked.archives, &any, false, |record| {
+            let is_folded = !all && !any.asks_for_routine() && printed.is_text() && changes::is_only_routine(record);
+            !is_folded && inquiries.iter().any(|inquiry| inquiry.filter.matches(record))
+        })
     }
 }
 
-impl Log {
+impl Changes {
     pub fn run(self) -> Result<()> {
-        let Asked { mut archives, filter, mut hints, .. } = Question::from(self.question).open()?.about_requests()?;
-        let mut out = buffered_stdout();
-        let mut is_empty = true;
-        log::stored(&mut archives, &filter, |record| {
-            is_empty = false;
-            Ok(self.output.write(&mut out, &record)?)
-        })?;
-        if self.coverage {
-            log::coverage_records(&archives, &filter)
-                .iter()
-                .try_for_each(|record| self.output.write(&mut out, record))?;
+        let targets = targets::parse(&self.objects)?;
+        let mut asked = self.question.open()?;
+        let each = asked.about_objects(&targets)?;
+        let mut asked = asked.about_requests()?;
+        let Shown { all, tail, printed, watch } = &self.shown;
+        let mut answer = changes::changes(&mut asked.archives, &asked.filter, &each, *all)?;
+        answer.hints.extend(asked.hints);
+        match printed.is_text() {
+            true => printed.screen(*all, tail.count()).changes(&answer)?,
+            false => printed.data(|out| Ok(json::changes(out, &answer, tail.count())?))?,
         }
-        out.flush()?;
-        hints.extend(hints::for_requests(&mut archives, &filter, is_empty)?);
-        let coverage = Coverage::of(&archives, &filter, if is_empty { Claim::NoRequests } else { Claim::Requests });
-        let mut notes = screen(io::stderr());
-        if self.output == Format::Text {
-            if is_empty && !self.follow {
-                notes.say(Default::default(), NO_MATCH)?;
-            }
-            notes.hints(&hints)?;
-            notes.coverage(&coverage)?;
-        } else {
-            json::after_log(&mut notes.out, &hints, &coverage)?;
-        }
-        if !self.follow {
+        if !watch {
             return Ok(());
         }
-        log::follow(archives, &filter, self.coverage, |news| {
-            news.notices.iter().try_for_each(|notice| notes.say(Default::default(), &render::hints::notice(notice)))?;
-            news.records.iter().try_for_each(|record| self.output.write(&mut out, record))?;
-            Ok(out.flush().and_then(|()| check_reader())?)
+        self.shown.stream_format().follow(asked.archives, &asked.filter, false, |record| {
+            crate::archive::allows(&each, |own| own.matches(record))
+                && changes::is_news(record, *all || asked.filter.asks_for_routine())
         })
     }
 }
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        let mut asked = Question::from(self.question).open()?.about_requests()?;
+        let mut asked = self.question.open()?.about_requests()?;
         let mut answer = top::top(&mut asked.archives, &asked.filter, &self.by)?;
         answer.hints.extend(asked.hints);
-        Ok(match self.printed.output {
-            AnswerFormat::Json => json::top(buffered_stdout(), &answer, self.limit.unwrap_or(usize::MAX)),
-            AnswerFormat::Text => screen(io::stdout()).top(&answer, &self.by, self.limit.unwrap_or(25)),
-        }?)
+        match self.printed.is_text() {
+            true => Ok(self.printed.screen(false, None).top(&answer, &self.by, self.limit.unwrap_or(25))?),
+            false => self.printed.data(|out| Ok(json::top(out, &answer, self.limit.unwrap_or(usize::MAX))?)),
+        }
     }
 }
 
 impl Helm {
     pub fn run(self) -> Result<()> {
-        let mut asked = Question::from(self.question).open()?;
+        let mut asked = self.question.open()?;
         let name = asked.about_release(&self.release)?;
         let mut answer = helm::helm(&mut asked.archives, &name, &asked.filter)?;
         answer.hints.extend(asked.hints);
-        Ok(match self.printed.output {
-            AnswerFormat::Json => json::helm(buffered_stdout(), &answer),
-            AnswerFormat::Text => screen(io::stdout()).helm(&answer),
-        }?)
+        match self.printed.is_text() {
+            true => Ok(self.printed.screen(false, self.tail.count()).helm(&answer)?),
+            false => self.printed.data(|out| Ok(json::helm(out, &answer, self.tail.count())?)),
+        }
     }
 }

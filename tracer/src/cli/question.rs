@@ -2,25 +2,41 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use super::{kubeconfig::KubeconfigArgs, values};
+use anyhow::Result;
+use jiff::tz::TimeZone;
+
+use super::{kubeconfig::KubeconfigArgs, times, values};
 use crate::{
-    archive::{Location, Pattern},
-    query::question::{Moment, Question},
+    archive::{FieldPattern, Location, Pattern},
+    query::question::{Asked, BadQuestion, Question},
     record::Action,
+    render::zone,
 };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (the values of one are ORed, and the filters are ANDed)")]
 pub struct QuestionArgs {
-    /// From this time: an age (90m, 2d), a date in UTC, or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = values::time)]
-    since: Option<Moment>,
+    /// From this time: an age (90m, 2d), today, yesterday, 08:40, a date, or RFC 3339
+    #[arg(long, visible_alias = "since-time", value_name = "TIME", value_parser = times::check)]
+    since: Option<String>,
     /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = values::time)]
-    until: Option<Moment>,
+    #[arg(long, alias = "until-time", value_name = "TIME", value_parser = times::check)]
+    until: Option<String>,
+    /// The zone in which times are read and shown: local, Europe/Berlin or +02:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", env = "WHODID_TZ", allow_hyphen_values = true, value_parser = times::zone)]
+    tz: Option<TimeZone>,
     /// Who authenticated, or was acted as; takes *. NAMESPACE/NAME is a service account
     #[arg(long, value_name = "NAME")]
     user: Vec<String>,
+    /// Leave this user out; takes the same as --user
+    #[arg(long, value_name = "NAME")]
+    exclude_user: Vec<String>,
+    /// Leave out service accounts, nodes and the control plane
+    #[arg(long)]
+    humans: bool,
+    /// Writes that changed this field or one below it, such as spec.replicas or 'containers[*].image'
+    #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = values::field)]
+    field: Vec<FieldPattern>,
     /// What a request did: created, updated, deleted, refused and so on
     #[arg(long, value_delimiter = ',', value_parser = values::action)]
     action: Vec<Action>,
@@ -30,7 +46,7 @@ pub struct QuestionArgs {
     /// A type as kubectl takes it, perhaps with a subresource: secrets, deploy, pods/exec
     #[arg(long, value_name = "TYPE", value_delimiter = ',')]
     resource: Vec<String>,
-    /// Takes * [default: the context's for history and helm, all for log and top]
+    /// Takes * [default: the context's for history and helm, all for the others]
     #[arg(short, long, value_delimiter = ',')]
     namespace: Vec<String>,
     /// Look in every namespace
@@ -77,27 +93,35 @@ const VERBS: [&str; 13] = [
     "options",
 ];
 
-impl From<QuestionArgs> for Question {
-    fn from(args: QuestionArgs) -> Self {
-        Self {
-            since: args.since,
-            until: args.until,
-            users: args.user,
-            verbs: args.verb.iter().map(|verb| verb.to_lowercase().as_str().into()).collect(),
-            actions: args.action,
-            resources: args.resource,
-            namespaces: args.namespace,
-            all_namespaces: args.all_namespaces,
-            names: args.name,
-            statuses: args.status,
-            user_agents: args.user_agent,
-            source_ips: args.source_ip,
+impl QuestionArgs {
+    /// Reaches the archives, and has text show times in the zone that was asked for.
+    pub fn open(self) -> Result<Asked> {
+        self.tz.iter().cloned().for_each(zone::choose);
+        let times = times::Reader::new(self.tz);
+        let since = self.since.map(|text| times.since(&text)).transpose().map_err(BadQuestion)?;
+        let question = Question {
+            since,
+            until: self.until.map(|text| times.until(&text, since)).transpose().map_err(BadQuestion)?,
+            excluded_users: self.exclude_user,
+            humans: self.humans,
+            fields: self.field,
+            users: self.user,
+            verbs: self.verb.iter().map(|verb| verb.to_lowercase().as_str().into()).collect(),
+            actions: self.action,
+            resources: self.resource,
+            namespaces: self.namespace,
+            all_namespaces: self.all_namespaces,
+            names: self.name,
+            statuses: self.status,
+            user_agents: self.user_agent,
+            source_ips: self.source_ip,
             location: Location {
-                data_dirs: args.data_dir,
-                agent_namespace: args.agent_namespace,
-                kubeconfig: args.kubeconfig.into(),
-                clusters: args.cluster_name.iter().map(|name| Pattern::parse(name)).collect(),
+                data_dirs: self.data_dir,
+                agent_namespace: self.agent_namespace,
+                kubeconfig: self.kubeconfig.into(),
+                clusters: self.cluster_name.iter().map(|name| Pattern::parse(name)).collect(),
             },
-        }
+        };
+        question.open()
     }
 }

@@ -4,13 +4,10 @@ use std::{net::SocketAddr, time::Duration};
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Span, SpanRelativeTo};
 use strum::VariantArray;
 
-use crate::{
-    query::question::{Moment, Spelling},
-    record::{Action, Time},
-};
+use crate::{archive::FieldPattern, record::Action};
 
 /// One of an enum's variants, by its name in any letter case if the flag has `ignore_case`.
 pub fn one_of<T>() -> impl TypedValueParser<Value = T>
@@ -34,6 +31,10 @@ pub fn action(text: &str) -> Result<Action, String> {
         let words: Vec<_> = Action::VARIANTS.iter().map(|action| action.word().replace(' ', "-")).collect();
         format!("expected one of {}", words.join(", "))
     })
+}
+
+pub fn field(text: &str) -> Result<FieldPattern, &'static str> {
+    text.to_owned().try_into()
 }
 
 pub fn statuses(text: &str) -> Result<(u16, u16), String> {
@@ -80,57 +81,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.map(|duration| duration.unsigned_abs()).ok_or_else(|| "expected a duration such as 90m, 12h or 2d".into())
 }
 
-/// A time with no zone is in UTC, as all that whodid prints.
-pub fn time(text: &str) -> Result<Moment, String> {
-    let iso = text.trim().trim_end_matches(" UTC").replace('/', "-");
-    let civil = || {
-        iso.parse::<DateTime>()
-            .ok()
-            .filter(|_| !iso.starts_with('-'))?
-            .to_zoned(TimeZone::UTC)
-            .ok()
-            .map(|time| time.timestamp())
-    };
-    let spelling = match iso.strip_suffix('M').map(|number| number.trim().parse::<u32>()) {
-        Some(Ok(_)) => Spelling::CapitalM,
-        _ if civil().is_some() && !iso.contains(['T', 't', ' ']) => Spelling::DateAlone,
-        _ => Spelling::Plain,
-    };
-    let with_zone =
-        iso.parse::<Timestamp>().ok().map(|time| Moment { time: time.into(), has_no_zone: false, spelling });
-    let absolute = with_zone
-        .or_else(|| Some(Moment { time: civil()?.into(), has_no_zone: !text.trim().ends_with(" UTC"), spelling }));
-    let relative = || {
-        if iso.eq_ignore_ascii_case("now") { Some(Time::now()) } else { Some(Time::now().minus(duration(text).ok()?)) }
-    };
-    absolute.or_else(|| Some(Moment { time: relative()?, has_no_zone: false, spelling })).ok_or_else(|| {
-        "expected an age such as 90m or 2d, a date with the year first such as 2026-01-31, or an RFC 3339 time".into()
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn times_as_people_type_them() {
-        for text in [
-            "2026-01-05",
-            "2026/01/05",
-            "2026-01-05 00:00",
-            " 2026-01-05t00:00:00z",
-            "2026-01-05T02:00:00+02:00",
-            "2026-01-05 00:00:00 UTC",
-        ] {
-            assert_eq!(
-                time(text).map(|moment| moment.time.to_string()),
-                Ok("2026-01-05T00:00:00.000000Z".into()),
-                "{text}"
-            );
-        }
-        for text in ["01/02/2026", "04:18", "90", "", "2026-13-01", "1 month"] {
-            assert!(time(text).is_err(), "{text}");
-        }
+    fn durations_as_people_type_them() {
         for (text, minutes) in [("90m", 90), ("1h30m", 90), ("2D", 2880), ("1w", 10080), ("2 hours ago", 120)] {
             assert_eq!(duration(text), Ok(Duration::from_secs(minutes * 60)), "{text}");
         }

@@ -1,7 +1,9 @@
 //! The API server's conventions.
 
+pub mod actor;
 pub mod audit;
 pub mod authority;
+pub mod deletion;
 pub mod request_info;
 pub mod resources;
 pub mod status;

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     archive::{Archives, By, Filter, Name, Pattern, Type},
     k8s::split_revision,
-    record::{Action, Op, Record},
+    record::{Action, Effect, ObjectKey, Op, Record},
 };
 
 /// Helm 3 puts this before a release's name, and Helm 2 nothing.
@@ -25,6 +25,14 @@ pub struct Revision {
     /// Counts the times that a release of this name was seen to be installed, from 1.
     pub install: usize,
     pub record: Record,
+    /// The last status that its labels were seen to have, such as `deployed`, `failed` or `superseded`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub status: String,
+    /// What made it, by the status that it began with: `install`, `upgrade` or `rollback`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub operation: String,
+    /// Its status has been `failed`, whatever it is now.
+    pub failed: bool,
     /// With Helm 2 the caller is Tiller, and the person is not visible.
     pub tiller: bool,
 }
@@ -64,7 +72,9 @@ impl Lives {
         self.uninstalls.last().is_some_and(|last| last.install == self.earlier_installs + 1)
     }
 
-    fn add(&mut self, record: &Record, op: Op, revision: u32, tiller: bool) {
+    fn add(&mut self, record: &Record, effect: &Effect, revision: u32, tiller: bool) {
+        let op = effect.op;
+        let status = &effect.release_status;
         if op != Op::Deleted && revision > 1 && self.is_uninstalled() {
             // The release goes on, so what looked like its end was Helm pruning a revision older than the recording.
             self.uninstalls.pop();
@@ -76,8 +86,24 @@ impl Lives {
         self.highest = self.highest.max(Some(revision));
         let install = self.earlier_installs + 1;
         match op {
-            Op::Created => self.revisions.push(Revision { revision, install, record: record.clone(), tiller }),
-            Op::Updated => {}
+            Op::Created => self.revisions.push(Revision {
+                revision,
+                install,
+                record: record.clone(),
+                status: status.clone(),
+                operation: operation(effect).unwrap_or_default().into(),
+                failed: status == "failed",
+                tiller,
+            }),
+            Op::Updated => {
+                if let Some(made) =
+                    self.revisions.iter_mut().rfind(|made| (made.install, made.revision) == (install, revision))
+                {
+                    // If this write's labels were not read, the status is no longer known.
+                    made.status.clone_from(status);
+                    made.failed |= status == "failed";
+                }
+            }
             Op::Deleted => {
                 self.alive.remove(&revision);
                 if self.alive.is_empty() && !self.is_uninstalled() {
@@ -87,6 +113,20 @@ impl Lives {
             }
         }
         self.alive.insert(revision);
+    }
+}
+
+/// The release and the revision that an object holds, if it is one of Helm 3's or later.
+pub fn revision_in(object: &ObjectKey) -> Option<(&str, u32)> {
+    let is_storage = object.has_type("", "secrets") || object.has_type("", "configmaps");
+    split_revision(object.name.strip_prefix(PREFIX).filter(|_| is_storage)?)
+}
+
+/// The operation that a revision's status says is under way.
+pub fn operation(effect: &Effect) -> Option<&str> {
+    match effect.release_status.as_str() {
+        "uninstalling" => Some("uninstall"),
+        status => status.strip_prefix("pending-"),
     }
 }
 
@@ -126,7 +166,7 @@ pub fn helm(archives: &mut Archives, name: &str, asked: &Filter) -> Result<Relea
         for record in &records {
             for effect in whole.selected_effects(record) {
                 if let Some((_, revision)) = split_revision(&effect.object.name) {
-                    lives.add(record, effect.op, revision, tiller);
+                    lives.add(record, effect, revision, tiller);
                 }
             }
         }
@@ -165,7 +205,12 @@ mod tests {
                 .find(|(sign, _)| *sign == op)
                 .unwrap()
                 .1;
-            lives.add(&Record::Gap(Default::default()), op, revision.parse().unwrap(), false);
+            lives.add(
+                &Record::Gap(Default::default()),
+                &Effect::new(op, ObjectKey::default()),
+                revision.parse().unwrap(),
+                false,
+            );
         }
         let made = lives.revisions.iter().map(|made| format!("{}.{}", made.install, made.revision));
         made.chain(lives.uninstalls.iter().map(|end| format!("end-{}", end.install))).collect::<Vec<_>>().join(" ")

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     archive::{Archives, By, Filter, Grouping, Name, Pattern},
     k8s,
-    record::{Time, Verb},
+    record::{Action, Effect, Time, Verb},
 };
 
 const MOST_NAMES: usize = 5;
@@ -20,6 +20,11 @@ pub enum Hint {
     Nowhere,
     NearNames(Vec<String>),
     NearUsers(Vec<String>),
+    NearFields(Vec<String>),
+    /// These controllers created or deleted too many objects for each to be credited to whoever asked.
+    NotFollowedBack(Vec<String>),
+    /// A time of day alone is still to come today.
+    ReadAsYesterday,
     /// Other verbs can have the result that this one's name suggests.
     NearVerbs(Verb),
     /// What followed the `/` in a type is not a subresource that a CRD can have.
@@ -122,6 +127,20 @@ fn near_names(archives: &mut Archives, filter: &Filter) -> Result<Option<Hint>> 
     Ok((!names.is_empty()).then_some(Hint::NearNames(names)))
 }
 
+fn near_fields(archives: &mut Archives, filter: &Filter) -> Result<Option<Hint>> {
+    const LOOKED_AT: usize = 1000;
+    if filter.fields.is_empty() {
+        return Ok(None);
+    }
+    let updates = Filter { fields: vec![], ..filter.clone() }.doing(&[Action::Updated, Action::Scaled]);
+    let records = archives.newest(&updates, LOOKED_AT)?;
+    let changes = records.iter().flat_map(|record| updates.selected_effects(record)).flat_map(Effect::listed_changes);
+    let near =
+        changes.filter(|change| filter.fields.iter().any(|field| field.is_near(change) && !field.matches(change)));
+    let paths: BTreeSet<_> = near.map(|change| change.path.clone()).collect();
+    Ok((!paths.is_empty()).then(|| Hint::NearFields(paths.into_iter().take(MOST_NAMES).collect())))
+}
+
 /// The hints for a question about requests or objects.
 pub fn for_requests(archives: &mut Archives, filter: &Filter, is_empty: bool) -> Result<Vec<Hint>> {
     let mut hints = vec![];
@@ -129,6 +148,7 @@ pub fn for_requests(archives: &mut Archives, filter: &Filter, is_empty: bool) ->
         hints.extend(elsewhere(archives, filter)?);
         hints.extend(near_names(archives, filter)?);
         hints.extend(near_users(archives, filter)?);
+        hints.extend(near_fields(archives, filter)?);
         let has_comma = |name: &Name| matches!(name, Name::Is(name) if name.contains(','));
         let is_list =
             filter.names.iter().any(has_comma) || filter.users.iter().any(|user| user.to_string().contains(','));

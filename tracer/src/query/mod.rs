@@ -1,11 +1,21 @@
 //! Questions, and their answers as data. Only `render` turns them into text.
 
+pub mod causes;
+pub mod changes;
 pub mod coverage;
+mod credit;
+pub mod event;
+pub mod fight;
 pub mod helm;
 pub mod hints;
 pub mod history;
+pub mod life;
 pub mod log;
+pub mod minting;
 mod order;
 pub mod question;
+#[cfg(test)]
+mod sketch;
 pub mod top;
 mod types;
+mod window;

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use super::event::Event;
 use crate::{
     archive::Filter,
     record::{Effect, Record},
@@ -24,6 +25,18 @@ pub fn by_version(records: &mut [Record], filter: &Filter) {
 /// Orders each object's changes among themselves, so that the whole stays in order of time.
 pub fn by_version_of_each(records: &mut [Record], filter: &Filter) {
     within_groups(records, filter, |effect| Some(&effect.object));
+}
+
+/// Orders events that are in order of time. Those with no resourceVersion keep their places.
+pub fn events_by_version(events: &mut [Event]) {
+    let version = |event: &Event| event.effect().and_then(|effect| effect.resource_version.parse::<u64>().ok());
+    let is_same_run = |a: &Event, b: &Event| {
+        version(a).is_some()
+            && version(b).is_some()
+            && b.time.since(a.time) < MOST_SKEW
+            && a.record.cluster() == b.record.cluster()
+    };
+    events.chunk_by_mut(is_same_run).for_each(|run| run.sort_by_cached_key(version));
 }
 
 /// Versions of different clusters say nothing about each other, so no group spans two.

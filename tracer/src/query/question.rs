@@ -11,8 +11,8 @@ use super::{
     types::{self, Resolved},
 };
 use crate::{
-    archive::{Archives, Context, Filter, Location, Name, Pattern, Type},
-    k8s::{self, resources},
+    archive::{Archives, Context, FieldPattern, Filter, Location, Name, Pattern, Type},
+    k8s::{self, actor::Actor, resources},
     record::{Action, Time, Verb},
 };
 
@@ -31,7 +31,7 @@ macro_rules! refuse {
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     pub time: Time,
-    /// It was written as a date or time with no zone, and so was read as UTC.
+    /// It was written as a date or time with no zone, and read as UTC since the asker chose none.
     pub has_no_zone: bool,
     pub spelling: Spelling,
 }
@@ -43,6 +43,8 @@ pub enum Spelling {
     DateAlone,
     /// An age such as `1M`, which is in minutes.
     CapitalM,
+    /// A time of day alone that is still to come today, and so was read as yesterday's.
+    ClockOfYesterday,
 }
 
 #[derive(Default)]
@@ -50,6 +52,9 @@ pub struct Question {
     pub since: Option<Moment>,
     pub until: Option<Moment>,
     pub users: Vec<String>,
+    pub excluded_users: Vec<String>,
+    pub humans: bool,
+    pub fields: Vec<FieldPattern>,
     pub verbs: Vec<Verb>,
     pub actions: Vec<Action>,
     /// Each is a type, perhaps with a version and a subresource.
@@ -63,13 +68,19 @@ pub struct Question {
     pub location: Location,
 }
 
+/// One object as the user named it. The name may have wildcards.
+pub struct Target {
+    pub ty: String,
+    pub name: String,
+}
+
 /// A question that has reached its archives.
 pub struct Asked {
     pub archives: Archives,
     pub filter: Filter,
     /// How the question was read, where that is not obvious.
     pub hints: Vec<Hint>,
-    context: Option<Context>,
+    pub(super) context: Option<Context>,
     all_namespaces: bool,
     /// Every type in the filter is one whose objects are in no namespace.
     has_only_global_types: bool,
@@ -85,7 +96,7 @@ fn local_zone() -> Option<String> {
 fn zone_advice() -> String {
     match local_zone() {
         Some(zone) => format!(
-            "a time with no zone is read as UTC and not in your zone ({zone}), so add its offset or give an age such as 10m"
+            "a time with no zone is read as UTC and not in your zone ({zone}), so add --tz local or give an age such as 10m"
         ),
         None => "a time with no zone is read as UTC".into(),
     }
@@ -114,6 +125,13 @@ fn can_do(verb: &Verb, action: Action) -> bool {
     }
 }
 
+/// `NAMESPACE/NAME` also stands for that service account.
+fn user_patterns(users: &[String]) -> Vec<Pattern> {
+    let accounts = users.iter().filter_map(|user| user.split_once('/'));
+    let accounts = accounts.map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
+    accounts.chain(users.iter().cloned()).map(|name| Pattern::parse(&name)).collect()
+}
+
 impl Question {
     /// Refuses what no record of any archive could match.
     fn check(&self, filter: &Filter) -> Result<()> {
@@ -123,6 +141,7 @@ impl Question {
         }
         for (flag, values) in [
             ("--user", &self.users),
+            ("--exclude-user", &self.excluded_users),
             ("--name", &self.names),
             ("-n", &self.namespaces),
             ("--resource", &self.resources),
@@ -147,6 +166,20 @@ impl Question {
                 "--user can match nothing with --status 401, since such a request has no user; try --source-ip or --user-agent"
             );
         }
+        let is_left_out = |user: &Pattern| {
+            let is_machine = |name| self.humans && Actor::named(name) != Actor::Person;
+            user.exact()
+                .is_some_and(|name| is_machine(name) || filter.excluded_users.iter().any(|other| other.matches(name)))
+        };
+        if !self.users.is_empty()
+            && self.users.iter().all(|user| user_patterns(std::slice::from_ref(user)).iter().any(is_left_out))
+        {
+            refuse!("--user can match nothing, since --exclude-user or --humans leaves out all that it names");
+        }
+        let can_update = |action: &Action| action.is_change() && !matches!(action, Action::Created);
+        if !self.fields.is_empty() && !crate::archive::allows(&filter.actions, can_update) {
+            refuse!("--field can match nothing with this --action, since only an update has changed fields");
+        }
         let list = |words: Vec<&str>| words.join(",");
         let verbs = list(self.verbs.iter().map(Verb::as_str).collect());
         if !self.verbs.is_empty()
@@ -165,12 +198,13 @@ impl Question {
     }
 
     fn filter(&self) -> Filter {
-        let accounts = self.users.iter().filter_map(|user| user.split_once('/'));
-        let accounts = accounts.map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
         Filter {
             since: self.since.map(|moment| moment.time),
             until: self.until.map(|moment| moment.time),
-            users: accounts.chain(self.users.iter().cloned()).map(|name| Pattern::parse(&name)).collect(),
+            users: user_patterns(&self.users),
+            excluded_users: user_patterns(&self.excluded_users),
+            humans: self.humans,
+            fields: self.fields.clone(),
             verbs: self.verbs.clone(),
             actions: self.actions.iter().copied().flat_map(with_near_actions).collect(),
             namespaces: self.namespaces.iter().map(|name| Pattern::parse(name)).collect(),
@@ -178,8 +212,7 @@ impl Question {
             statuses: self.statuses.clone(),
             user_agents: self.user_agents.iter().map(|part| part.to_lowercase()).collect(),
             source_ips: self.source_ips.iter().map(IpAddr::to_canonical).collect(),
-            types: vec![],
-            clusters: vec![],
+            ..Filter::default()
         }
     }
 
@@ -205,6 +238,7 @@ impl Question {
             filter.until.filter(|until| *until > now).map(|_| Hint::UntilIsInTheFuture),
             self.until.filter(|until| until.spelling == Spelling::DateAlone).map(|_| Hint::UntilIsStartOfDay),
             moments().any(|moment| moment.spelling == Spelling::CapitalM).then_some(Hint::ReadAsMinutes),
+            moments().any(|moment| moment.spelling == Spelling::ClockOfYesterday).then_some(Hint::ReadAsYesterday),
         ];
         let hints = hints.into_iter().flatten().collect();
         let has_only_global_types = !self.resources.is_empty();
@@ -311,25 +345,43 @@ impl Asked {
                     Pattern::Is("default".into())
                 }
                 [only] => Pattern::Is(only.clone()),
-                several => {
-                    let (first, rest) = several.split_at(several.len().min(8));
-                    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-                    anyhow::bail!(
-                        "{ty}/{name} has a history in {}{more}; choose one with -n, or all with -n '*'",
-                        first.join(", ")
-                    )
-                }
+                _ => Pattern::parse("*"),
             }
         };
         self.filter.namespaces = vec![namespace.clone()];
         Ok(Subject { group: resource.group, resource: resource.plural, namespace, name })
     }
 
+    /// Makes the filter select only these objects, in every namespace unless some were given. Its lists
+    /// match any name with any type, so it also gives a filter for each object, to be ORed.
+    pub fn about_objects(&mut self, targets: &[Target]) -> Result<Vec<Filter>> {
+        if !targets.is_empty() && (!self.filter.types.is_empty() || !self.filter.names.is_empty()) {
+            refuse!("--resource and --name do not go with TYPE/NAME, which says already which objects are meant");
+        }
+        self.has_only_global_types |= !targets.is_empty();
+        let mut each = vec![];
+        for Target { ty, name } in targets {
+            self.add_type(ty)?;
+            let names = vec![Pattern::parse(name).into()];
+            each.push(Filter {
+                types: self.filter.types.last().cloned().into_iter().collect(),
+                names,
+                ..self.filter.clone()
+            });
+        }
+        if targets.iter().all(|target| target.name != "*") {
+            self.filter.names.extend(each.iter().flat_map(|own| own.names.clone()));
+        }
+        Ok(each)
+    }
+
     /// Finishes a question about a Helm release, and gives the release's name.
     pub fn about_release(&mut self, name: &str) -> Result<String> {
-        for (flag, is_given) in
-            [("--name", !self.filter.names.is_empty()), ("--resource", !self.filter.types.is_empty())]
-        {
+        for (flag, is_given) in [
+            ("--name", !self.filter.names.is_empty()),
+            ("--resource", !self.filter.types.is_empty()),
+            ("--field", !self.filter.fields.is_empty()),
+        ] {
             if is_given {
                 refuse!("{flag} does not go with `helm`, which knows the objects of a release itself; leave it out");
             }

@@ -1,23 +1,33 @@
 //! Matching requests, grouped and counted.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::{
+    causes::Causes,
     coverage::{Claim, Coverage},
+    credit,
     hints::{self, Hint},
+    minting::{self, RelatedFight},
 };
-use crate::archive::{Archives, By, Filter, GroupKey, Grouping, Row};
+use crate::{
+    archive::{Archives, By, Filter, GroupKey, Grouping, Pattern, Row},
+    k8s::split_service_account,
+    record::Time,
+};
 
 /// Past this many groups, the smaller half is counted together.
 const MOST_GROUPS: usize = 200_000;
+/// The pods of this many of the largest groups have their workloads looked up.
+const MOST_PODS: usize = 50;
 const OTHERS: &str = "(others)";
 
 pub struct Top {
     /// The largest first, and then the one for all other groups if there were too many.
     pub rows: Vec<Row>,
+    pub related_fights: Vec<RelatedFight>,
     pub hints: Vec<Hint>,
     pub coverage: Coverage,
 }
@@ -79,6 +89,26 @@ impl Sums {
     }
 }
 
+/// Gives each of the first rows the workload of its pod, where only one service account has called from a pod of that name.
+fn add_workloads(archives: &mut Archives, filter: &Filter, rows: &mut [Row]) -> Result<()> {
+    let grouping = Grouping { by: vec![By::User, By::Pod], from: Time(0), to: Time(0) };
+    let accounts = Filter { users: vec![Pattern::parse("system:serviceaccount:*")], ..filter.clone() };
+    let callers: BTreeSet<_> = archives.newest_groups(&accounts, &grouping)?.into_iter().map(|row| row.key).collect();
+    let mut causes = Causes::new(archives, None);
+    for row in rows.iter_mut().take(MOST_PODS) {
+        let Some(pod) = row.key.get(&By::Pod).filter(|pod| !pod.is_empty()) else { continue };
+        let mut users =
+            callers.iter().filter(|key| key.get(&By::Pod) == Some(pod)).filter_map(|key| key.get(&By::User));
+        let only = users.next().filter(|_| users.next().is_none());
+        let Some((namespace, _)) = row.key.get(&By::User).or(only).and_then(|user| split_service_account(user)) else {
+            continue;
+        };
+        let top = causes.workload_of_pod(namespace, pod, None)?.and_then(|mut workload| workload.owners.pop());
+        row.workload = top.map(|owner| format!("{}/{}", owner.kind, owner.name));
+    }
+    Ok(())
+}
+
 pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
     let period = Coverage::of(archives, filter, Claim::Requests);
     let to = filter.until.map_or(archives.now(), |until| until.min(archives.now()));
@@ -95,9 +125,15 @@ pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
     let mut rows = sums.into_inner().into_rows(by);
     let minutes = grouping.to.since(grouping.from).as_secs_f64().max(1.0) / 60.0;
     rows.iter_mut().for_each(|row| row.per_minute = row.count as f64 / minutes);
-    let hints = hints::for_requests(archives, filter, rows.is_empty())?;
+    let mut hints = hints::for_requests(archives, filter, rows.is_empty())?;
+    hints.extend(credit::to_askers(archives, &counted, by, &mut rows)?);
+    if by.contains(&By::Pod) {
+        add_workloads(archives, &counted, &mut rows)?;
+    }
+    let has_creations = rows.iter().any(|row| row.created > 0);
+    let related_fights = if has_creations { minting::fights(archives, filter, to)? } else { vec![] };
     let claim = if rows.is_empty() { Claim::NoRequests } else { Claim::Requests };
-    Ok(Top { rows, hints, coverage: Coverage::of(archives, filter, claim) })
+    Ok(Top { rows, related_fights, hints, coverage: Coverage::with_fields(archives, filter, claim)? })
 }
 
 #[cfg(test)]

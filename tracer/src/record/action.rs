@@ -174,6 +174,16 @@ impl Record {
         self.effects().iter().rfind(|effect| object.is(&effect.object))
     }
 
+    /// Whether the deletion of the object of the effect at `index` is known to have been asked for before this
+    /// request. One request may both mark a pod and remove it, so its first write to the object decides.
+    pub fn was_terminating(&self, index: usize) -> bool {
+        /// A collection delete works on a few objects at a time, so one object's effects are close together.
+        const NEARBY: usize = 64;
+        let effects = self.effects().get(index.saturating_sub(NEARBY)..=index).unwrap_or_default();
+        let first = effects.iter().find(|effect| effects.last().is_some_and(|own| own.object == effect.object));
+        first.is_some_and(|effect| effect.was_terminating)
+    }
+
     /// What one of its own effects amounts to.
     pub fn verdict_of(&self, effect: &Effect) -> Verdict {
         // An eviction also updates a disruption budget, which is not what it evicts.

@@ -46,6 +46,24 @@ pub fn write(steps: &[Step]) -> String {
     path
 }
 
+/// The path within a pod's spec or its template's, if it leads into one, and else all of it.
+pub fn within_pod_spec<'p, 'a>(path: &'p [Step<'a>]) -> &'p [Step<'a>] {
+    const WAYS: [&[&str]; 2] = [&["spec", "template", "spec"], &["spec", "jobTemplate", "spec", "template", "spec"]];
+    let leads_by =
+        |way: &&[&str]| path.len() > way.len() && path.iter().zip(*way).all(|(step, key)| step.key() == Some(key));
+    match path {
+        [spec, list, ..]
+            if spec.key() == Some("spec")
+                && list
+                    .key()
+                    .is_some_and(|key| matches!(key, "containers" | "initContainers" | "ephemeralContainers")) =>
+        {
+            &path[1..]
+        }
+        _ => &path[WAYS.into_iter().find(leads_by).map_or(0, <[_]>::len)..],
+    }
+}
+
 /// Reads a string in JSON's quotes or in single ones, and gives what follows it too.
 fn quoted(text: &str) -> Option<(String, &str)> {
     if let Some(inner) = text.strip_prefix('\'') {

@@ -3,18 +3,20 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 
 use super::{
-    coverage, hints,
+    causes, changes, coverage, helm, hints, inferences,
     line::line,
     summary,
-    timeline::{self, Timeline},
-    words::{self, clock, escape},
+    table::{self, Column},
+    timeline::{self, Detail, Timeline},
+    top,
+    words::{self, escape},
 };
 use crate::{
     archive::By,
-    query::{coverage::Coverage, helm::Release, hints::Hint, history::History, top::Top},
+    query::{changes::Changes, coverage::Coverage, helm::Release, hints::Hint, history::History, top::Top},
+    record::ObjectKey,
 };
 
 const BOLD: Style = Style::new().bold();
@@ -26,6 +28,7 @@ pub struct Screen<W> {
     pub out: W,
     /// `None` for no limit.
     pub width: Option<u16>,
+    pub detail: Detail,
 }
 
 impl<W: Write> Screen<W> {
@@ -43,23 +46,36 @@ impl<W: Write> Screen<W> {
         textwrap::wrap(&escape(text), options).iter().try_for_each(|line| self.say(style, line))
     }
 
-    fn table(&mut self, header: &[&str], rows: Vec<Vec<String>>) -> io::Result<()> {
-        let mut table = Table::new();
-        table
-            .load_style(presets::NOTHING)
-            .set_header(header)
-            .add_rows(rows.iter().map(|row| row.iter().map(|cell| escape(cell))));
-        if let Some(width) = self.width {
-            table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    /// `-o wide` lets a table run over the terminal's edge.
+    fn table_width(&self) -> Option<u16> {
+        self.width.filter(|_| !self.detail.wide)
+    }
+
+    fn table(&mut self, columns: Vec<Column>) -> io::Result<()> {
+        if columns.is_empty() {
+            return Ok(());
         }
-        for (column, name) in table.column_iter_mut().zip(header) {
-            column.set_padding((0, 2));
-            if matches!(*name, "TIME (UTC)" | "OVER TIME") && self.width.is_some_and(|width| width >= 70) {
-                column.set_constraint(ColumnConstraint::ContentWidth);
-            }
+        table::lines(columns, self.table_width()).iter().try_for_each(|line| writeln!(self.out, "{line}"))
+    }
+
+    /// Says which writes are folded, each kind as a count and a noun.
+    fn folded(&mut self, kinds: &[(u64, &str)]) -> io::Result<()> {
+        let some: Vec<_> = kinds.iter().filter(|(count, _)| *count > 0).collect();
+        let (verb, pronoun) = match some[..] {
+            [] => return Ok(()),
+            [(1, _)] => ("is", "it"),
+            _ => ("are", "them"),
+        };
+        let what = words::all_of(some.iter().map(|(count, noun)| words::count(*count, noun)));
+        self.paragraph(Style::new(), &format!("{what} {verb} folded; --all shows {pronoun}."))
+    }
+
+    /// Comes before each of several objects' answers.
+    pub fn title(&mut self, object: &ObjectKey, is_first: bool) -> io::Result<()> {
+        if !is_first {
+            writeln!(self.out)?;
         }
-        table.lines().try_for_each(|line| writeln!(self.out, "{}", line.trim_end()))?;
-        writeln!(self.out)
+        self.say(BOLD, &format!("== {} ==", words::object(object)))
     }
 
     pub fn hints(&mut self, hints: &[Hint]) -> io::Result<()> {
@@ -69,19 +85,31 @@ impl<W: Write> Screen<W> {
     /// The first is the answer, and stands out.
     fn sentences(&mut self, sentences: &[String]) -> io::Result<()> {
         let style = |index| if index == 0 { BOLD } else { Style::new() };
-        sentences.iter().enumerate().try_for_each(|(index, sentence)| self.say(style(index), sentence))
+        sentences.iter().enumerate().try_for_each(|(index, sentence)| self.paragraph(style(index), sentence))
     }
 
     pub fn history(&mut self, history: &History) -> io::Result<()> {
         self.sentences(&summary::sentences(history))?;
         self.hints(&history.hints)?;
         writeln!(self.out)?;
-        let Timeline { header, rows, earlier } = timeline::timeline(history);
-        if earlier > 0 {
-            self.say(Style::new(), &format!("{earlier} earlier records are left out; use --until or -o json."))?;
+        let chain = history.stories.first().and_then(|story| story.chain.as_ref());
+        if let Some(chain) = chain.filter(|chain| history.matched.is_none() && !chain.links.is_empty()) {
+            let tree = table::lines(causes::tree(chain), self.table_width().map(|width| width.saturating_sub(2)));
+            // The first line is that of the columns' titles, which are empty.
+            tree.iter().skip(1).try_for_each(|line| writeln!(self.out, "  {line}"))?;
+            writeln!(self.out)?;
         }
-        if !rows.is_empty() {
-            self.table(&header, rows)?;
+        let Timeline { columns, earlier, folded_statuses, folded_conflicts } = timeline::timeline(history, self.detail);
+        if earlier > 0 {
+            self.paragraph(
+                Style::new(),
+                &format!("{earlier} earlier records are left out; use --tail, --until or -o json."),
+            )?;
+        }
+        if !columns.is_empty() {
+            self.table(columns)?;
+            self.folded(&[(folded_statuses as u64, "status update"), (folded_conflicts as u64, "conflict")])?;
+            writeln!(self.out)?;
         }
         for (title, records) in [
             ("Possible attempts, whose object's name is unknown:", &history.possible_attempts),
@@ -89,58 +117,59 @@ impl<W: Write> Screen<W> {
         ] {
             if !records.is_empty() {
                 self.say(Style::new(), title)?;
-                records.iter().try_for_each(|record| self.say(Style::new(), &line(record)))?;
+                records.iter().try_for_each(|record| self.paragraph(Style::new(), &line(record)))?;
                 writeln!(self.out)?;
             }
         }
         self.coverage(&history.coverage)
     }
 
-    pub fn top(&mut self, top: &Top, by: &[By], limit: usize) -> io::Result<()> {
-        let names: Vec<String> = by.iter().map(|by| <&str>::from(by).to_uppercase()).collect();
-        let header: Vec<&str> =
-            names.iter().map(String::as_str).chain(["COUNT", "RATE", "CREATED", "DELETED", "OVER TIME"]).collect();
-        let rows = top.rows.iter().take(limit).map(|row| {
-            let keys = by.iter().map(|by| match (by, row.key.get(by).map_or("", String::as_str)) {
-                (_, "") => "-".to_owned(),
-                (By::Cert, fingerprint) => format!("{fingerprint:.16}"),
-                (_, value) => value.to_owned(),
-            });
-            keys.chain([
-                row.count.to_string(),
-                words::rate(row.per_minute),
-                row.created.to_string(),
-                row.deleted.to_string(),
-                sparkline(&row.buckets),
-            ])
-            .collect()
-        });
-        if top.rows.is_empty() {
-            self.say(BOLD, NO_MATCH)?;
+    pub fn changes(&mut self, changes: &Changes) -> io::Result<()> {
+        let hidden = changes.entries.len().saturating_sub(self.detail.tail.unwrap_or(usize::MAX));
+        if changes.earlier_writes > 0 {
+            let text = format!(
+                "{} earlier writes were not looked at; give --until, -n or a shorter period.",
+                changes.earlier_writes
+            );
+            self.paragraph(WARNING, &text)?;
+        }
+        if changes.entries.is_empty() {
+            self.paragraph(BOLD, "No recorded change matches.")?;
         } else {
-            self.table(&header, rows.collect())?;
+            self.table(changes::columns(changes, &changes.entries[hidden..], self.detail))?;
+        }
+        self.folded(&[
+            (changes.folded.routine, "routine write"),
+            (changes.folded.unexplained, "other control-plane write"),
+        ])?;
+        self.hints(&changes.hints)?;
+        writeln!(self.out)?;
+        self.coverage(&changes.coverage)
+    }
+
+    pub fn top(&mut self, top: &Top, by: &[By], limit: usize) -> io::Result<()> {
+        if top.rows.is_empty() {
+            self.paragraph(BOLD, NO_MATCH)?;
+        } else {
+            self.table(top::columns(&top.rows[..limit.min(top.rows.len())], by))?;
+            writeln!(self.out)?;
         }
         if top.rows.len() > limit {
             self.say(Style::new(), &format!("{} smaller groups are left out; raise --limit.", top.rows.len() - limit))?;
         }
+        top.related_fights.iter().try_for_each(|fight| self.paragraph(Style::new(), &inferences::related(fight)))?;
         self.hints(&top.hints)?;
         self.coverage(&top.coverage)
     }
 
     pub fn helm(&mut self, release: &Release) -> io::Result<()> {
-        self.sentences(&helm_sentences(release))?;
+        self.sentences(&helm::sentences(release))?;
         self.hints(&release.hints)?;
         writeln!(self.out)?;
-        let made = release.revisions.iter().map(|made| (made.install, made.revision.to_string(), &made.record));
-        let ended = release.uninstalls.iter().map(|end| (end.install, "uninstalled".to_owned(), &end.record));
-        // The sort is stable, so each install's end comes after its revisions.
-        let mut rows: Vec<_> = made.chain(ended).collect();
-        rows.sort_by_key(|(install, ..)| *install);
-        let rows = rows.into_iter().map(|(_, what, record)| {
-            [what, clock(record.time())].into_iter().chain(timeline::caller(record, false)).collect()
-        });
-        if rows.len() > 0 {
-            self.table(&["REVISION", "TIME (UTC)", "AUTHOR", "FROM", "CLIENT"], rows.collect())?;
+        let columns = helm::columns(release, self.detail.tail);
+        if !columns.is_empty() {
+            self.table(columns)?;
+            writeln!(self.out)?;
         }
         self.coverage(&release.coverage)
     }
@@ -159,35 +188,4 @@ impl<W: Write> Screen<W> {
     }
 }
 
-fn helm_sentences(release: &Release) -> Vec<String> {
-    let name = &release.name;
-    let by_and_at =
-        |record: &crate::record::Record| format!("by {} at {}", words::person(record), clock(record.time()));
-    let among = if release.is_narrowed { "Among matching requests: " } else { "" };
-    let mut text = vec![match release.revisions.last() {
-        Some(newest) => {
-            format!("{among}Revision {} of {name} was made {}.", newest.revision, by_and_at(&newest.record))
-        }
-        None => format!(
-            "{among}No revision of {name} was seen being made. Check its name and namespace with `helm list -A`."
-        ),
-    }];
-    text.extend(release.uninstalls.last().map(|last| match release.is_uninstalled {
-        true => format!("It was removed {}.", by_and_at(&last.record)),
-        false => format!("An earlier install was removed {}.", by_and_at(&last.record)),
-    }));
-    if release.revisions.iter().any(|revision| revision.tiller) {
-        text.push(
-            "With Helm 2 the author is Tiller. The person who asked Tiller is not visible to the API server.".into(),
-        );
-    }
-    text
-}
-
 pub const NO_MATCH: &str = "No recorded request matches. Try fewer filters, or an earlier --since.";
-
-fn sparkline(buckets: &[u64]) -> String {
-    const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let most = buckets.iter().copied().max().unwrap_or(0).max(1);
-    buckets.iter().map(|count| BARS[(count * 8).div_ceil(most) as usize]).collect()
-}

@@ -29,7 +29,7 @@ pub fn limit(limit: &Limit) -> String {
     match limit {
         Limit::Silent { archive, error } => format!("{archive} did not answer: {error}"),
         Limit::NothingRecorded { archive } => format!("{archive} has recorded nothing yet"),
-        Limit::BeginsLate { node, begins } => format!("the data of {node} begins only at {:.0}", begins.timestamp()),
+        Limit::BeginsLate { node, begins } => format!("the data of {node} begins only at {}", super::zone::stamp(*begins, 0)),
         Limit::Clock { node, now } => {
             format!("the period has not begun by the clock of {node}, which says {:.0}; check both clocks", now.timestamp())
         }
@@ -46,6 +46,10 @@ pub fn limit(limit: &Limit) -> String {
         Limit::NoRefusals { node } => format!("the capture on {node} sees no refused requests and no reads"),
         Limit::UnknownCallers { node } => format!("the capture on {node} sees who was acted as, and not who authenticated"),
         Limit::UnprovenWrites { node } => format!("the capture on {node} cannot always tell what a write did"),
+        Limit::UnknownFields { node } => format!("the capture on {node} did not record which fields changed"),
+        Limit::UnreadChanges { writes } => {
+            format!("the changes of {} that could match are not all known", words::count(*writes, "update"))
+        }
         Limit::Policy(omitted) => left_out(omitted),
         Limit::Dropped { node, shelf, until } => {
             let what = match shelf {

@@ -9,6 +9,14 @@ pub fn hint(hint: &Hint) -> String {
         Hint::Nowhere => "No namespace has a history of this name.".into(),
         Hint::NearNames(names) => format!("Similar names have records: {}.", few(names)),
         Hint::NearUsers(names) => format!("Similar users have records: {}.", few(names)),
+        Hint::NearFields(paths) => {
+            format!("--field begins at the top of the object. Similar fields have changed: {}.", few(paths))
+        }
+        Hint::NotFollowedBack(users) => format!(
+            "The objects of {} are too many to credit to whoever asked for each; give a shorter period or a namespace.",
+            few(users)
+        ),
+        Hint::ReadAsYesterday => "That time is still to come today, so it was read as yesterday's.".into(),
         Hint::NearVerbs(verb) => {
             let near = match verb {
                 Verb::Update => "most updates are sent as patch; try --verb update,patch or --action updated",
@@ -26,7 +34,9 @@ pub fn hint(hint: &Hint) -> String {
             format!("`{name}` was taken for a subresource; for an object use --name {name}.")
         }
         Hint::ReadAsUtc { local_zone } => {
-            format!("A time with no zone was read as UTC, and not in your zone ({local_zone}).")
+            format!(
+                "A time with no zone was read as UTC, and not in your zone ({local_zone}); --tz local changes that."
+            )
         }
         Hint::UntilIsInTheFuture => "--until is in the future, so the answer ends at the present.".into(),
         Hint::UntilIsStartOfDay => {

@@ -8,17 +8,22 @@ use std::{
 
 use serde::Serialize;
 
-use super::{coverage, hints, summary};
+use super::{changes as change_lines, coverage, hints, summary, timeline::Detail};
 use crate::{
-    archive::Row,
+    archive::{LiveMetadata, Row},
     query::{
+        causes::{Basis, Chain, End, Unseen, Workload},
+        changes::{Changes, Entry, Folded},
         coverage::{Coverage, Server},
+        event::Event,
+        fight::Fight,
         helm::{Release, Revision},
         hints::Hint,
-        history::{Burst, Event, Fight, History, Period, Reason},
+        history::{History, Period, Story, burst::Burst},
+        minting::RelatedFight,
         top::Top,
     },
-    record::{ObjectKey, Record, Time},
+    record::{ObjectKey, Owner, Record, Time},
 };
 
 #[derive(Serialize)]
@@ -54,9 +59,58 @@ struct Closing<'a> {
 
 #[derive(Serialize)]
 struct CauseJson<'a> {
-    reason: Reason,
+    reason: Basis,
     object: &'a ObjectKey,
     record: &'a Event,
+}
+
+#[derive(Serialize)]
+struct LinkJson<'a> {
+    object: &'a ObjectKey,
+    record: &'a Event,
+    basis: Basis,
+}
+
+/// What led to the event that a headline names.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ChainJson<'a> {
+    causes: Vec<LinkJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trail: Option<&'static str>,
+    /// The owners at which the trail ends.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    trail_owners: &'a [Owner],
+}
+
+/// One of the objects that a wildcard matches.
+#[derive(Serialize)]
+struct StoryJson<'a> {
+    object: &'a ObjectKey,
+    summary: Vec<String>,
+    #[serde(flatten)]
+    chain: ChainJson<'a>,
+}
+
+impl<'a> ChainJson<'a> {
+    fn of(story: Option<&'a Story>) -> Self {
+        let Some(Chain { links, end, .. }) = story.and_then(|story| story.chain.as_ref()) else {
+            return Self::default();
+        };
+        Self {
+            causes: links
+                .iter()
+                .map(|link| LinkJson { object: &link.event.object, record: &link.event, basis: link.basis })
+                .collect(),
+            trail: Some(end.into()),
+            trail_owners: match end {
+                End::NotSeen(Unseen::OwnerDeletion { owners, .. }) => owners,
+                End::NotSeen(Unseen::OwnerWasGone { owner, .. } | Unseen::OwnerChange(owner))
+                | End::Schedule(Some(owner)) => std::slice::from_ref(owner),
+                _ => &[],
+            },
+        }
+    }
 }
 
 /// All of a history but its `records`.
@@ -75,6 +129,16 @@ struct HistoryJson<'a> {
     burst: Option<&'a Burst>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<CauseJson<'a>>,
+    #[serde(flatten)]
+    chain: ChainJson<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stories: Vec<StoryJson<'a>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    related_fights: &'a [RelatedFight],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    workloads: &'a [Workload],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from_object: Option<&'a LiveMetadata>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     possible_attempts: &'a [Record],
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,18 +184,70 @@ pub fn after_log(out: impl Write, hints: &[Hint], coverage: &Coverage) -> io::Re
 
 pub fn top(out: impl Write, top: &Top, limit: usize) -> io::Result<()> {
     #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
     struct TopJson<'a> {
         rows: &'a [Row],
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        related_fights: &'a [RelatedFight],
         #[serde(flatten)]
         closing: Closing<'a>,
     }
     write_line(
         out,
-        &TopJson { rows: &top.rows[..limit.min(top.rows.len())], closing: Closing::new(&top.hints, &top.coverage) },
+        &TopJson {
+            rows: &top.rows[..limit.min(top.rows.len())],
+            related_fights: &top.related_fights,
+            closing: Closing::new(&top.hints, &top.coverage),
+        },
     )
 }
 
-pub fn helm(out: impl Write, release: &Release) -> io::Result<()> {
+/// The last `count` of `items`, or all.
+fn latest<T>(items: &[T], count: Option<usize>) -> &[T] {
+    &items[items.len().saturating_sub(count.unwrap_or(usize::MAX))..]
+}
+
+pub fn changes(out: impl Write, changes: &Changes, tail: Option<usize>) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct EntryJson<'a> {
+        summary: String,
+        record: &'a Event,
+        /// All its records, with `record` among them.
+        records: Vec<&'a Event>,
+        objects: BTreeSet<&'a Arc<ObjectKey>>,
+        followed: &'a BTreeSet<Arc<ObjectKey>>,
+        trail: &'static str,
+    }
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct ChangesJson<'a> {
+        changes: Vec<EntryJson<'a>>,
+        folded: &'a Folded,
+        earlier_writes: u64,
+        #[serde(flatten)]
+        closing: Closing<'a>,
+    }
+    fn entry(entry: &Entry) -> EntryJson<'_> {
+        let mut ids = BTreeSet::new();
+        EntryJson {
+            summary: change_lines::summary(entry, true, Detail::default()),
+            record: entry.lead(),
+            records: entry.writes.iter().filter(|write| ids.insert(write.record.id())).collect(),
+            objects: entry.objects(),
+            followed: &entry.followed,
+            trail: (&entry.end).into(),
+        }
+    }
+    let whole = ChangesJson {
+        changes: latest(&changes.entries, tail).iter().map(entry).collect(),
+        folded: &changes.folded,
+        earlier_writes: changes.earlier_writes,
+        closing: Closing::new(&changes.hints, &changes.coverage),
+    };
+    write_line(out, &whole)
+}
+
+pub fn helm(out: impl Write, release: &Release, tail: Option<usize>) -> io::Result<()> {
     #[derive(Serialize)]
     struct ReleaseJson<'a> {
         revisions: &'a [Revision],
@@ -144,7 +260,7 @@ pub fn helm(out: impl Write, release: &Release) -> io::Result<()> {
     let uninstalls: Vec<_> = release.uninstalls.iter().map(|uninstall| &uninstall.record).collect();
     let uninstalled = uninstalls.last().copied().filter(|_| release.is_uninstalled);
     let closing = Closing::new(&release.hints, &release.coverage);
-    write_line(out, &ReleaseJson { revisions: &release.revisions, uninstalled, uninstalls, closing })
+    write_line(out, &ReleaseJson { revisions: latest(&release.revisions, tail), uninstalled, uninstalls, closing })
 }
 
 /// Writes a history's records as they come, so that a long one needs no memory.
@@ -168,12 +284,14 @@ impl<W: Write> HistoryWriter<W> {
 
     pub fn finish(mut self, history: &History) -> io::Result<()> {
         let inferences = &history.inferences;
-        let cause = inferences.cause.as_ref().and_then(|cause| {
-            cause.evidence.as_ref().map(|event| CauseJson {
-                reason: cause.reason,
-                object: &event.object,
-                record: event,
-            })
+        let only = history.stories.first().filter(|_| history.matched.is_none());
+        let taken_by = only.and_then(|story| story.deletion_chain.as_ref()?.taken_by());
+        let cause =
+            taken_by.map(|link| CauseJson { reason: link.basis, object: &link.event.object, record: &link.event });
+        let stories = history.stories.iter().filter(|_| only.is_none()).map(|story| StoryJson {
+            object: &story.object,
+            summary: summary::told(story, &history.coverage),
+            chain: ChainJson::of(Some(story)),
         });
         let rest = serde_json::to_string(&HistoryJson {
             summary: summary::sentences(history),
@@ -183,6 +301,11 @@ impl<W: Write> HistoryWriter<W> {
             fight: inferences.fight.as_ref(),
             burst: inferences.burst.as_ref(),
             cause,
+            chain: ChainJson::of(only),
+            stories: stories.collect(),
+            related_fights: &inferences.related_fights,
+            workloads: &history.workloads,
+            from_object: history.live.as_ref(),
             possible_attempts: &history.possible_attempts,
             last_write: history.last_write.as_ref().map(|last| &last.event),
             nearby: &history.nearby,

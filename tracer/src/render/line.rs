@@ -1,18 +1,29 @@
 //! One record as one line of text.
 
-use super::words;
+use super::{fields, words, zone};
 use crate::record::{Action, Effect, Gap, Op, Record, Request, Stretch};
 
 /// More effects than this are counted, not named.
 const NAMED_EFFECTS: usize = 3;
+/// More changes than this are counted, not named.
+const NAMED_CHANGES: usize = 3;
 
 pub fn line(record: &Record) -> String {
-    format!("{:.3}  {}", record.time().timestamp(), untimed(record))
+    format!("{}  {}", zone::stamp(record.time(), 3), untimed(record))
+}
+
+/// With every change.
+pub fn wide(record: &Record) -> String {
+    format!("{}  {}", zone::stamp(record.time(), 3), naming(record, usize::MAX))
 }
 
 pub fn untimed(record: &Record) -> String {
+    naming(record, NAMED_CHANGES)
+}
+
+fn naming(record: &Record, most_changes: usize) -> String {
     match record {
-        Record::Request(request) => request_line(record, request),
+        Record::Request(request) => request_line(record, request, most_changes),
         Record::Internal(_) => {
             format!("internal     the API server itself {}", effects(record))
         }
@@ -23,16 +34,16 @@ pub fn untimed(record: &Record) -> String {
 
 fn gap_line(gap: &Gap) -> String {
     let lost = gap.lost.map(|lost| format!(" ({lost} lost)")).unwrap_or_default();
-    format!("GAP on {} until {:.3}: {}{lost}", gap.node, gap.to.timestamp(), gap.reason)
+    format!("GAP on {} until {}: {}{lost}", gap.node, zone::stamp(gap.to, 3), gap.reason)
 }
 
 fn coverage_line(stretch: &Stretch) -> String {
     let server = stretch.origin.server.as_ref().map(|server| format!(" ({server})")).unwrap_or_default();
     let end = stretch.end.map_or("goes on", Into::into);
-    format!("COVERED on {}{server} until {:.3}: {end}", stretch.origin.node, stretch.to.timestamp())
+    format!("COVERED on {}{server} until {}: {end}", stretch.origin.node, zone::stamp(stretch.to, 3))
 }
 
-fn request_line(record: &Record, request: &Request) -> String {
+fn request_line(record: &Record, request: &Request, most_changes: usize) -> String {
     let status = request.status.map_or_else(|| "---".into(), |status| status.to_string());
     let target = match &request.object {
         Some(object) if object.subresource.is_empty() => words::object(&object.key()),
@@ -51,8 +62,18 @@ fn request_line(record: &Record, request: &Request) -> String {
     if let Some(result) = result(record, request) {
         text += &format!("  -> {result}");
     }
+    let only_update = request
+        .stored()
+        .last()
+        .filter(|last| record.effects().len() == 1 && !record.verdict_of(last).action.is_deletion());
+    if let Some(changes) =
+        only_update.map(|effect| fields::in_a_line(effect, most_changes)).filter(|changes| !changes.is_empty())
+    {
+        text += &format!(": {changes}");
+    }
+    words::admission(request).for_each(|note| text += &format!("  ({note})"));
     match request.folded {
-        Some(folded) => text += &format!("  [x{} until {:.3}, folded]", folded.count, folded.until.timestamp()),
+        Some(folded) => text += &format!("  [x{} until {}, folded]", folded.count, zone::stamp(folded.until, 3)),
         None if !request.truncated.is_empty() => text += &format!("  [truncated: {}]", request.truncated.join(", ")),
         None => {}
     }

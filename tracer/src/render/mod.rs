@@ -1,13 +1,21 @@
 //! Turns records and answers into text and JSON. All of an answer's English is made here.
 
 pub mod answers;
+mod causes;
+mod changes;
 mod coverage;
+mod fields;
+mod helm;
 pub mod hints;
+mod inferences;
 pub mod json;
 pub mod line;
 mod summary;
-mod timeline;
+mod table;
+pub mod timeline;
+mod top;
 pub mod words;
+pub mod zone;
 
 use std::io::{self, Write};
 

@@ -1,18 +1,24 @@
 //! A history's answer, in sentences.
 
-use std::time::Duration;
-
-use super::words::{self, clock, person, span};
+use super::{
+    causes, fields, inferences,
+    words::{self, clock, person, span},
+    zone,
+};
 use crate::{
+    archive::{LiveMetadata, Manager},
     query::{
+        causes::{Chain, Workload},
         coverage::Coverage,
-        history::{
-            Attempt, Cause, Deletion, Doubt, Event, Headline, History, LastWrite, Matched, Period, Reason, Story,
-        },
+        event::Event,
+        history::{Attempt, Doubt, Headline, History, LastWrite, Matched, Story},
+        life::Deletion,
     },
-    record::{Action, Intent, Outcome, Request, Verb},
+    record::{Action, Intent, Outcome, Request, Time, Verb},
 };
 
+/// A sentence names this many of a write's changes.
+const NAMED_CHANGES: usize = 3;
 const AS_SEEN: &str = ", as far as was seen";
 
 fn by(event: &Event) -> String {
@@ -43,8 +49,9 @@ pub fn sentences(history: &History) -> Vec<String> {
             )
         }));
     }
-    text.extend(history.inferences.cause.as_ref().map(cause));
-    text.extend(patterns(history).into_iter().map(|inference| format!("Inferred: {inference}")));
+    text.extend(history.live.iter().flat_map(live));
+    text.extend(history.workloads.iter().filter_map(workload));
+    text.extend(inferences::sentences(&history.inferences));
     text
 }
 
@@ -63,18 +70,33 @@ fn of_several(history: &History, matched: &Matched) -> Vec<String> {
     [format!("{count} {}{rest}.", words::object(&history.object))].into_iter().chain(each).collect()
 }
 
-fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
+/// The sentences about one object.
+pub fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
+    let after = story.chain.as_ref().and_then(causes::after);
     let mut text = match &story.headline {
         Headline::None => vec![],
-        Headline::Deleted { lead, deletion, doubt } => deleted(lead, deletion, *doubt, coverage),
-        Headline::Written { created, previous, previous_doubt, changed, is_surely_last, .. } => {
+        Headline::Deleted { lead, deletion, doubt } => deleted(lead, deletion, *doubt, after, coverage),
+        Headline::Written {
+            created, previous, previous_doubt, changed, idle, is_surely_last, is_untouched, ..
+        } => {
             let caveat = if *is_surely_last { "" } else { AS_SEEN };
-            let mut text: Vec<_> = changed.iter().map(|event| last_changed(event, caveat, coverage)).collect();
+            let mut text: Vec<_> =
+                changed.iter().flat_map(|event| last_changed(event, after.as_deref(), caveat, coverage)).collect();
             let caveat = if changed.is_some() { "" } else { caveat };
-            text.extend(created.iter().flat_map(|event| creation(event, caveat, previous, *previous_doubt)));
+            let after = after.filter(|_| changed.is_none());
+            text.extend(
+                created.iter().flat_map(|event| creation(event, after.as_deref(), caveat, previous, *previous_doubt)),
+            );
+            text.extend(idle.as_ref().map(|(last, count)| only_bookkeeping(last, *count, text.is_empty())));
+            let is_data = story.object.has_type("", "secrets") || story.object.has_type("", "configmaps");
+            text.extend(
+                (*is_untouched && *is_surely_last && is_data)
+                    .then(|| "Nothing has been written to it since its creation.".into()),
+            );
             text
         }
     };
+    text.extend(why(story));
     for Attempt { last, count } in &story.attempts {
         let count = if *count > 1 { format!(" That is the last of {count}.") } else { String::new() };
         text.push(match last.request() {
@@ -88,16 +110,68 @@ fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
     text
 }
 
-fn last_changed(event: &Event, caveat: &str, coverage: &Coverage) -> String {
+/// What the chains add to the headline.
+fn why(story: &Story) -> Vec<String> {
+    let is_pending = matches!(story.headline, Headline::Written { marked: Some(_), .. });
+    let is_own = |chain: &Chain| story.chain.as_ref().is_some_and(|own| own.subject.is(&chain.subject));
+    let of_deletion = story.deletion_chain.as_ref().and_then(|chain| {
+        let is_earlier_life = !is_pending && matches!(story.headline, Headline::Written { .. });
+        let went = causes::went_with(chain, is_pending)
+            .or_else(|| causes::ending(chain).filter(|_| !is_own(chain) && !is_pending));
+        went.map(|went| if is_earlier_life { format!("Before that: {went}") } else { went })
+    });
+    of_deletion.into_iter().chain(story.chain.as_ref().and_then(causes::ending)).collect()
+}
+
+/// Such as `by alice at T`, or for a write that followed another `at T, after alice …`.
+fn by_or_after(event: &Event, after: Option<&str>) -> String {
+    after.map_or_else(|| by_and_at(event), |after| format!("at {}, {after}", clock(event.time)))
+}
+
+fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Coverage) -> Vec<String> {
+    let when = by_or_after(event, after);
+    let bound = if coverage.is_bounded { ", in the period asked" } else { "" };
+    if let Some(scaling) = causes::scaling(event) {
+        return vec![format!("Scaled {scaling} {when}{bound}{caveat}.")];
+    }
     let verb = if event.action == Action::Written { "written" } else { "changed" };
     let through =
         if event.subresource().is_empty() { String::new() } else { format!(", through {}", event.subresource()) };
-    let bound = if coverage.is_bounded { ", in the period asked" } else { "" };
-    format!("Last {verb} {}{through}{bound}{caveat}.", by_and_at(event))
+    let changes = event.effect().map(|effect| fields::in_a_line(effect, NAMED_CHANGES)).unwrap_or_default();
+    let mut text = match (changes.as_str(), after) {
+        ("", _) => vec![format!("Last {verb} {when}{through}{bound}{caveat}.")],
+        (_, None) => vec![format!("Last {verb} {when}{through}{bound}{caveat}: {changes}.")],
+        (_, Some(_)) => {
+            vec![format!("Last {verb} {when}{through}{bound}{caveat}."), format!("That changed {changes}.")]
+        }
+    };
+    let has_data = event.object.has_type("", "secrets") || event.object.has_type("", "configmaps");
+    let left_data_alone = event.all_changes().is_some() && !event.touches("data") && !event.touches("binaryData");
+    text.extend((has_data && left_data_alone).then(|| "No key of data changed.".into()));
+    text
 }
 
-fn creation(event: &Event, caveat: &str, previous: &Deletion, doubt: Option<Doubt>) -> Vec<String> {
-    let Some(end) = previous.first() else { return vec![format!("Created {}{caveat}.", by_and_at(event))] };
+fn only_bookkeeping(last: &Event, count: u64, is_headline: bool) -> String {
+    let what = "only bookkeeping (resourceVersion, generation or managedFields)";
+    match (is_headline, count) {
+        (true, 1) => format!("Last written {}, which changed {what}.", by_and_at(last)),
+        (true, _) => format!("Last written {}. The last {count} writes changed {what}.", by_and_at(last)),
+        (false, 1) => format!("A later write, {}, changed {what}.", by_and_at(last)),
+        (false, _) => format!("{count} later writes changed {what}, the last {}.", by_and_at(last)),
+    }
+}
+
+fn creation(
+    event: &Event,
+    after: Option<&str>,
+    caveat: &str,
+    previous: &Deletion,
+    doubt: Option<Doubt>,
+) -> Vec<String> {
+    let Some(end) = previous.first() else { return vec![format!("Created {}{caveat}.", by_or_after(event, after))] };
+    if after.is_some() {
+        return vec![format!("Recreated {}{caveat}.", by_or_after(event, after))];
+    }
     let deed = match end.action {
         _ if !end.chose_deletion() || doubt == Some(Doubt::MissedRequest) => "removed",
         _ if end.outcome != Outcome::Stored && previous.removed.is_none() => "asked to delete",
@@ -118,14 +192,22 @@ fn creation(event: &Event, caveat: &str, previous: &Deletion, doubt: Option<Doub
     }
 }
 
-fn deleted(lead: &Event, deletion: &Deletion, doubt: Option<Doubt>, coverage: &Coverage) -> Vec<String> {
-    let is_sweep = lead.request().is_some_and(|request| request.verb == Verb::DeleteCollection);
+fn deleted(
+    lead: &Event,
+    deletion: &Deletion,
+    doubt: Option<Doubt>,
+    after: Option<String>,
+    coverage: &Coverage,
+) -> Vec<String> {
+    let after = after.as_deref().filter(|_| lead.chose_deletion());
+    let is_sweep = after.is_none() && lead.request().is_some_and(|request| request.verb == Verb::DeleteCollection);
     let how = if is_sweep { ", in a delete of the whole collection" } else { "" };
     let is_eviction = lead.action == Action::Evicted;
     let caveat = if doubt == Some(Doubt::MissedRequest) { AS_SEEN } else { "" };
-    let chosen = format!("{} {}{how}{caveat}.", if is_eviction { "Evicted" } else { "Deleted" }, by_and_at(lead));
+    let chosen =
+        format!("{} {}{how}{caveat}.", if is_eviction { "Evicted" } else { "Deleted" }, by_or_after(lead, after));
     let removed = |event: &Event| {
-        let is_finalizer = event.request().is_some_and(|request| request.intent() == Intent::Write);
+        let is_finalizer = event.removed_finalizer();
         format!("Removed {}{}.", by_and_at(event), if is_finalizer { ", who took off its last finalizer" } else { "" })
     };
     match (&deletion.asked, &deletion.removed) {
@@ -146,6 +228,10 @@ fn deleted(lead: &Event, deletion: &Deletion, doubt: Option<Doubt>, coverage: &C
                 "A deletion was asked for {}, but not all that followed was recorded, so that may have been of an earlier object.",
                 by_and_at(asked)
             ),
+        ],
+        (Some(asked), end) if asked.is(lead) && asked.follows_deletion() => vec![
+            end.as_ref().map_or_else(|| format!("Deletion asked again {}.", by_and_at(asked)), removed),
+            "The first request to delete it was not seen: it came before the recording, or was not recorded.".into(),
         ],
         (Some(asked), Some(end)) if asked.is(lead) => {
             vec![chosen, format!("Removed {} later by {}.", span(end.time.since(asked.time)), by(end))]
@@ -184,7 +270,10 @@ fn attempt(event: &Event, request: &Request) -> String {
         _ if let Some(name) = event.stored_as() => {
             format!("Not created under this name: {who} asked for it at {at}, and it was stored as {name}.")
         }
-        Action::Refused => format!("Refused: {who} tried to {verb} it at {at} ({status})."),
+        Action::Refused => {
+            let why: String = words::admission(request).map(|note| format!(", {note}")).collect();
+            format!("Refused: {who} tried to {verb} it at {at} ({status}){why}.")
+        }
         Action::DryRun => format!("{nothing}: the {verb} by {who} at {at} was a dry run."),
         // These can ask for a dry run in their bodies, which not every capture reads.
         _ if intent != Intent::Write => {
@@ -220,69 +309,28 @@ fn nobody(history: &History) -> String {
     }
 }
 
-fn cause(cause: &Cause) -> String {
-    let parent = match cause.reason {
-        Reason::Namespace => "namespace",
-        Reason::Definition => "definition",
-        Reason::Owner => {
-            return "The garbage collector deletes what has lost its owner. The cause was not seen, since records do not name owners.".into();
-        }
+/// What the object itself says, since the records do not go back to its creation.
+fn live(metadata: &LiveMetadata) -> Vec<String> {
+    let dated = |time: Time| zone::local(time).strftime("%Y-%m-%d %H:%M:%S").to_string();
+    let manager = |Manager { manager, operation, subresource, time }: &Manager| {
+        let time = time.map(|time| format!(" at {}", dated(time))).unwrap_or_default();
+        let part = if subresource.is_empty() { String::new() } else { format!(" of {subresource}") };
+        format!("{manager} ({}{part}{time})", operation.to_lowercase())
     };
-    match &cause.evidence {
-        Some(event) => {
-            let goes = if cause.is_pending { "is being deleted" } else { "went" };
-            format!(
-                "Inferred: it {goes} with its {parent} {}, which {} deleted at {}.",
-                event.object.name,
-                by(event),
-                clock(event.time)
-            )
-        }
-        None => format!("That happens when its {parent} is deleted, but the request for that was not seen."),
-    }
-}
-
-fn patterns(history: &History) -> Vec<String> {
-    let inferences = &history.inferences;
-    let mut text = vec![];
-    text.extend(inferences.fight.as_ref().map(|fight| {
-        let [a, b] = fight.users.each_ref().map(|user| words::user_name(user));
-        let during = fight.to.since(fight.from);
-        let rate = words::rate(fight.changes as f64 * 60.0 / during.as_secs_f64().max(1.0));
-        format!("{a} and {b} are fighting over it, with {} changes in {} ({rate}).", fight.changes, span(during))
-    }));
-    text.extend(inferences.period.as_ref().filter(|_| inferences.fight.is_none()).map(schedule));
-    text.extend(inferences.burst.as_ref().map(|burst| {
-        let spread = if burst.namespaces > 1 { format!(" in {} namespaces", burst.namespaces) } else { String::new() };
-        // "Within" is an upper bound, so a part of a second counts as a whole one.
-        let during = span(Duration::from_secs(burst.to.since(burst.from).as_secs() + 1));
+    let mut text = vec![format!(
+        "From the object itself, and not from the records: it was created at {}.",
+        dated(metadata.created)
+    )];
+    text.extend((!metadata.managers.is_empty()).then(|| {
         format!(
-            "a burst. The same identity changed {} {}{spread} within {during}.",
-            burst.objects, history.object.resource
+            "Its field managers, which are names that clients choose: {}.",
+            words::few(metadata.managers.iter().map(manager))
         )
     }));
     text
 }
 
-fn schedule(Period { of, count, seconds, last }: &Period) -> String {
-    let which = if *count == 2 { "Both".into() } else { format!("The last {count}") };
-    let is_daily = (seconds + 300) % 86_400 <= 600 && *seconds > 300;
-    let at = if is_daily { format!(" at {},", last.timestamp().strftime("%H:%M")) } else { String::new() };
-    let step = Duration::from_secs(if *seconds > 600 { (seconds + 30) / 60 * 60 } else { *seconds });
-    format!("a schedule. {which} {} came{at} {} apart.", <&str>::from(of), span(step))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{query::history::Repeated, record::Time};
-
-    #[test]
-    fn a_daily_schedule_names_its_hour() {
-        let last = Time::from("2026-04-05T04:18:35Z".parse::<jiff::Timestamp>().unwrap());
-        let nightly = Period { of: Repeated::Creates, count: 2, seconds: 86_402, last };
-        assert_eq!(schedule(&nightly), "a schedule. Both creates came at 04:18, 24h apart.");
-        let steady = Period { of: Repeated::Updates, count: 4, seconds: 300, last };
-        assert_eq!(schedule(&steady), "a schedule. The last 4 updates came 5m apart.");
-    }
+fn workload(Workload { namespace, pod, owners }: &Workload) -> Option<String> {
+    let top = owners.last()?;
+    Some(format!("The pod {pod} belongs to {} {namespace}/{}.", top.kind, top.name))
 }

@@ -1,10 +1,14 @@
-//! A history's evidence, with repeats folded.
+//! A history's evidence, with repeats and routine folded.
 
 use std::collections::HashSet;
 
-use super::words;
+use super::{
+    fields,
+    table::{Cell, Column},
+    words,
+};
 use crate::{
-    query::history::{Event, History},
+    query::{event::Event, fight::Over, history::History},
     record::{Action, Record, Time, Verb},
 };
 
@@ -13,18 +17,45 @@ const LONG_RUN: usize = 12;
 const KINDS_IN_RUN: usize = 4;
 /// Of the table's rows, only this many of the latest are shown.
 const MOST_ROWS: usize = 50;
+const CHANGES_IN_ROW: usize = 4;
 
-pub struct Timeline {
-    pub header: Vec<&'static str>,
-    pub rows: Vec<Vec<String>>,
-    /// How many records came before the first row.
-    pub earlier: u64,
+/// How much of an answer is shown.
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    /// Status writes and routine conflicts too.
+    pub all: bool,
+    /// Every column, and every change of a row.
+    pub wide: bool,
+    /// Only this many of the latest rows.
+    pub tail: Option<usize>,
 }
 
-struct Line {
-    time: Time,
-    /// The cells after the time. The first is the action.
-    cells: Vec<String>,
+pub struct Timeline {
+    /// Empty if there are no rows.
+    pub columns: Vec<Column>,
+    /// How many records came before the first row.
+    pub earlier: u64,
+    pub folded_statuses: usize,
+    pub folded_conflicts: usize,
+}
+
+/// All of a row but its time. Rows that are equal are repeats.
+#[derive(Clone, Eq, Hash, PartialEq)]
+struct Row {
+    action: String,
+    object: String,
+    cluster: String,
+    status: String,
+    change: Cell,
+    caller: Caller,
+}
+
+#[derive(Clone, Default, Eq, Hash, PartialEq)]
+pub struct Caller {
+    pub who: Cell,
+    pub from: String,
+    pub client: String,
+    pub manager: String,
 }
 
 /// The action's word, and what tells it from others of its kind.
@@ -47,14 +78,41 @@ fn action(event: &Event) -> String {
     }
 }
 
-/// Who, from where and with what. `with_session` adds what tells two people behind one name apart.
-pub fn caller(record: &Record, with_session: bool) -> [String; 3] {
-    let Some(request) = record.request() else { return ["the API server itself".into(), String::new(), String::new()] };
-    let mut client = words::client(&request.client).to_owned();
-    if with_session && !request.client.kubectl_session.is_empty() {
-        client += &format!(" (session {:.8})", request.client.kubectl_session);
+/// What the event changed, what altered it on the way, and what refused it.
+pub fn change(event: &Event, detail: Detail) -> Vec<String> {
+    let most = if detail.wide { usize::MAX } else { CHANGES_IN_ROW };
+    // The fields that mark an object as going say no more than the action does.
+    let mut lines = match event.effect().filter(|_| detail.wide || !event.action.is_deletion()) {
+        Some(effect)
+            if effect.lacks_changes()
+                && effect.changes.is_none()
+                && event.record.truncated().iter().any(|field| field == "changes") =>
+        {
+            vec!["not read".into()]
+        }
+        effect => effect.map(|effect| fields::of_effect(effect, most)).unwrap_or_default(),
+    };
+    lines.extend(event.request().into_iter().flat_map(words::admission));
+    lines
+}
+
+impl Caller {
+    /// `with_session` adds what tells two people behind one name apart.
+    pub fn of(record: &Record, with_session: bool) -> Self {
+        let Some(request) = record.request() else {
+            return Self { who: "the API server itself".into(), ..Self::default() };
+        };
+        let mut client = words::client(&request.client).to_owned();
+        if with_session && !request.client.kubectl_session.is_empty() {
+            client += &format!(" (session {:.8})", request.client.kubectl_session);
+        }
+        Self {
+            who: Cell::from(words::who(request)).or_shorter(&words::short_caller(record)),
+            from: request.client.address.map(|address| address.to_string()).unwrap_or_default(),
+            client,
+            manager: request.client.field_manager.clone(),
+        }
     }
-    [words::who(request), request.client.address.map(|address| address.to_string()).unwrap_or_default(), client]
 }
 
 /// Whether one user's name came from several addresses or certificates.
@@ -66,13 +124,12 @@ fn is_a_name_shared(events: &[Event]) -> bool {
     places.len() > places.iter().map(|(user, ..)| user).collect::<HashSet<_>>().len()
 }
 
-/// The length of the run that `lines` begin with, which is folded into one row for each kind.
-fn run_length(lines: &[Line]) -> usize {
+/// The length of the run that `rows` begin with, which is folded into one row for each kind.
+fn run_length(rows: &[(Time, Row)]) -> usize {
     let mut kinds = HashSet::new();
-    let is_in_run =
-        |line: &&Line| kinds.contains(&line.cells) || (kinds.len() < KINDS_IN_RUN && kinds.insert(line.cells.clone()));
-    let mixed = lines.iter().take_while(is_in_run).count();
-    let same = lines.iter().take_while(|line| line.cells == lines[0].cells).count();
+    let is_in_run = |row: &&Row| kinds.contains(*row) || (kinds.len() < KINDS_IN_RUN && kinds.insert((*row).clone()));
+    let mixed = rows.iter().map(|(_, row)| row).take_while(is_in_run).count();
+    let same = rows.iter().take_while(|(_, row)| *row == rows[0].1).count();
     match (mixed, same) {
         (LONG_RUN.., _) => mixed,
         (_, 3..) => same,
@@ -80,46 +137,109 @@ fn run_length(lines: &[Line]) -> usize {
     }
 }
 
-pub fn timeline(history: &History) -> Timeline {
-    let with_session = is_a_name_shared(&history.events);
-    let has_objects = history.matched.is_some();
-    let has_clusters = history.coverage.view.clusters.len() > 1;
-    let line = |event: &Event| {
-        let status = event.request().and_then(|request| request.status).map(|status| status.to_string());
-        let mut cells = vec![action(event)];
-        cells.extend(has_objects.then(|| words::name(&event.object)));
-        cells.extend(has_clusters.then(|| event.record.cluster().map_or_else(String::new, ToString::to_string)));
-        cells.push(status.unwrap_or_default());
-        cells.extend(caller(&event.record, with_session));
-        Line { time: event.time, cells }
-    };
-    let lines: Vec<Line> = history.events.iter().map(line).collect();
+/// A row that stands for `records` like ones, of which the first was at `time`.
+struct Shown {
+    time: Time,
+    row: Row,
+    records: usize,
+}
 
-    // Each row comes with the number of records that it stands for.
-    let mut rows: Vec<(Vec<String>, usize)> = vec![];
-    let mut rest = lines.as_slice();
+fn fold_repeats(mut rest: &[(Time, Row)]) -> Vec<Shown> {
+    let mut shown = vec![];
     while !rest.is_empty() {
         let run;
         (run, rest) = rest.split_at(run_length(rest));
-        let mut shown = HashSet::new();
-        for first in run.iter().filter(|line| shown.insert(&line.cells)) {
-            let mut row = [&[words::clock(first.time)], first.cells.as_slice()].concat();
-            let repeats: Vec<_> = run.iter().filter(|other| other.cells == first.cells).collect();
+        let mut kinds = HashSet::new();
+        for (time, first) in run.iter().filter(|(_, row)| kinds.insert(row)) {
+            let mut row = first.clone();
+            let repeats: Vec<Time> = run.iter().filter(|(_, other)| other == first).map(|(time, _)| *time).collect();
             if let [_, .., last] = repeats[..] {
-                row[1] += &format!(" x{} in {}", repeats.len(), words::span(last.time.since(first.time)));
+                row.action += &format!(" x{} in {}", repeats.len(), words::span(last.since(*time)));
             }
-            rows.push((row, repeats.len()));
+            shown.push(Shown { time: *time, row, records: repeats.len() });
         }
     }
-    let hidden: usize = rows.drain(..rows.len().saturating_sub(MOST_ROWS)).map(|(_, records)| records).sum();
-    let optional = [has_objects.then_some("OBJECT"), has_clusters.then_some("CLUSTER")].into_iter().flatten();
+    shown
+}
+
+/// The events that are no routine, and how many status writes and conflicts that leaves out.
+fn unfolded(history: &History, detail: Detail) -> (Vec<&Event>, usize, usize) {
+    let is_about_status = |path: &str| path.starts_with("status");
+    let fights_over_status = history
+        .inferences
+        .fight
+        .as_ref()
+        .is_some_and(|fight| matches!(&fight.over, Over::Field(path) if is_about_status(path)));
+    let mut kept = vec![];
+    let mut statuses = 0;
+    let mut conflicts = 0;
+    let mut succeeded_later = HashSet::new();
+    for event in history.events.iter().rev() {
+        if event.request().is_some_and(|request| request.succeeded()) {
+            succeeded_later.insert((event.user(), &event.object));
+        }
+        let has_gone_through = event.request().is_none_or(|request| request.succeeded());
+        let was_retried = event.is_conflict() && succeeded_later.contains(&(event.user(), &event.object));
+        if was_retried || (event.is_routine_attempt() && !has_gone_through) {
+            conflicts += 1;
+        } else if event.is_status() && has_gone_through && !fights_over_status {
+            statuses += 1;
+        } else {
+            kept.push(event);
+        }
+    }
+    if detail.all || history.asks_for_routine || kept.is_empty() {
+        return (history.events.iter().collect(), 0, 0);
+    }
+    kept.reverse();
+    (kept, statuses, conflicts)
+}
+
+pub fn timeline(history: &History, detail: Detail) -> Timeline {
+    let with_session = is_a_name_shared(&history.events);
+    let with_manager = detail.wide || history.inferences.fight.as_ref().is_some_and(|fight| fight.managers.is_some());
+    let only_if = |is_wanted: bool, text: String| if is_wanted { text } else { String::new() };
+    let row = |event: &Event| {
+        let caller = Caller::of(&event.record, with_session);
+        let row = Row {
+            action: action(event),
+            object: only_if(history.matched.is_some(), words::name(&event.object)),
+            cluster: only_if(
+                history.coverage.view.clusters.len() > 1,
+                event.record.cluster().map(ToString::to_string).unwrap_or_default(),
+            ),
+            status: event
+                .request()
+                .and_then(|request| request.status)
+                .map(|status| status.to_string())
+                .unwrap_or_default(),
+            change: Cell::lines(change(event, detail)),
+            caller: Caller { manager: only_if(with_manager, caller.manager.clone()), ..caller },
+        };
+        (event.time, row)
+    };
+    let (events, folded_statuses, folded_conflicts) = unfolded(history, detail);
+    let mut shown = fold_repeats(&events.into_iter().map(row).collect::<Vec<_>>());
+    let hidden = shown.len().saturating_sub(detail.tail.unwrap_or(MOST_ROWS));
+    let hidden: usize = shown.drain(..hidden).map(|shown| shown.records).sum();
+
+    let rows = || shown.iter().map(|shown| &shown.row);
+    let columns = [
+        Some(Column::of_times(&shown.iter().map(|shown| shown.time).collect::<Vec<_>>())),
+        Some(Column::new("ACTION", rows().map(|row| &row.action))),
+        Column::new("OBJECT", rows().map(|row| &row.object)).if_any(),
+        Column::new("CLUSTER", rows().map(|row| &row.cluster)).if_any(),
+        Some(Column::new("STATUS", rows().map(|row| &row.status)).dropped_at(2)),
+        Some(Column::new("WHO", rows().map(|row| row.caller.who.clone())).shortened_at(3)),
+        Column::new("CHANGE", rows().map(|row| row.change.clone())).if_any(),
+        Some(Column::new("FROM", rows().map(|row| &row.caller.from)).dropped_at(1)),
+        Some(Column::new("CLIENT", rows().map(|row| &row.caller.client)).dropped_at(4)),
+        Column::new("MANAGER", rows().map(|row| &row.caller.manager)).if_any(),
+    ];
     Timeline {
-        header: ["TIME (UTC)", "ACTION"]
-            .into_iter()
-            .chain(optional)
-            .chain(["STATUS", "WHO", "FROM", "CLIENT"])
-            .collect(),
-        rows: rows.into_iter().map(|(row, _)| row).collect(),
+        columns: columns.into_iter().flatten().filter(|_| !shown.is_empty()).collect(),
         earlier: history.earlier_events + hidden as u64,
+        folded_statuses,
+        folded_conflicts,
     }
 }

@@ -3,8 +3,8 @@
 use std::{borrow::Cow, time::Duration};
 
 use crate::{
-    k8s::{self, split_service_account},
-    record::{Client, ObjectKey, Record, Request, Time, User},
+    k8s::{self, actor::Actor, split_service_account},
+    record::{Client, CredentialFlaw, ObjectKey, Record, Request, Time, User},
 };
 
 /// Makes callers' text safe for a terminal: control characters, and those that hide or reorder
@@ -69,9 +69,66 @@ pub fn person(record: &Record) -> String {
     format!("{}{pod}{acting}", user_name(&user.name))
 }
 
-/// In UTC.
+/// A user's name where room is short.
+pub fn short_user(name: &str) -> String {
+    match (Actor::named(name), split_service_account(name)) {
+        (Actor::Controller(controller), _) => controller.into(),
+        (_, Some((namespace, account))) => format!("sa {namespace}/{account}"),
+        _ => name.into(),
+    }
+}
+
+/// A record's caller where room is short.
+pub fn short_caller(record: &Record) -> String {
+    let Some(request) = record.request() else { return "the API server".into() };
+    match (Actor::of(record), &request.user, &request.impersonated) {
+        (Actor::Controller(controller), ..) => controller.into(),
+        (_, Some(user), Some(other)) => format!("{} as {}", short_user(&user.name), short_user(&other.name)),
+        (_, Some(user), None) => short_user(&user.name),
+        (_, None, _) => if request.status == Some(401) { "unauthenticated" } else { "unknown" }.into(),
+    }
+}
+
+/// What altered the request's object, and what refused it or why.
+pub fn admission(request: &Request) -> impl Iterator<Item = String> {
+    let altered =
+        (!request.mutated_by.is_empty()).then(|| format!("altered by webhook {}", all_of(&request.mutated_by)));
+    let refused = request.refusal.as_ref().and_then(|refusal| match refusal.credential {
+        Some(CredentialFlaw::TokenExpired) => Some("the token has expired".into()),
+        Some(CredentialFlaw::TokenNotYetValid) => Some("the token is not valid yet".into()),
+        Some(CredentialFlaw::TokenInvalidated) => {
+            Some("the token has been invalidated: its account, pod or Secret is gone".into())
+        }
+        Some(CredentialFlaw::TokenAudience) => Some("the token is for another audience".into()),
+        Some(CredentialFlaw::TokenSignature) => Some("the token's signature is from an unknown key".into()),
+        Some(CredentialFlaw::CertificateInvalid) => Some("the certificate is not valid".into()),
+        Some(CredentialFlaw::TokenUnknown) => Some("invalid bearer token".into()),
+        _ if !refusal.by.is_empty() => Some(format!("refused by {}", refusal.by)),
+        // These say no more than the status does.
+        _ => Some(refusal.reason.clone())
+            .filter(|reason| !matches!(reason.as_str(), "" | "Forbidden" | "Unauthorized" | "NotFound")),
+    });
+    altered.into_iter().chain(refused)
+}
+
+/// Such as `1 object` or `2 objects`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Such as `deployment`. A custom type's singular is not recorded, so it keeps its plural and its group.
+pub fn kind(key: &ObjectKey) -> String {
+    let built_in = k8s::resources::built_in(&key.group, &key.resource);
+    built_in.map_or_else(|| k8s::qualified(&key.group, &key.resource), |known| known.kind.to_lowercase())
+}
+
+/// Such as `deployment web`.
+pub fn one_object(key: &ObjectKey) -> String {
+    format!("{} {}", kind(key), key.name)
+}
+
 pub fn clock(time: Time) -> String {
-    time.timestamp().strftime("%b %d %H:%M:%S").to_string()
+    super::zone::local(time).strftime("%b %d %H:%M:%S").to_string()
 }
 
 /// Its two largest units, such as `9h06m`.

@@ -6,8 +6,8 @@ use whodid::capture::ebpf::OBJECT;
 
 const TAIL_CALL: u32 = 12;
 /// Map lookup, update and delete, the clock, the CPU's number, a tail call, `probe_read_user`,
-/// `ringbuf_output`, and `get_attach_cookie`, which came with Linux 5.15 (include/uapi/linux/bpf.h).
-const ALLOWED_HELPERS: [u32; 9] = [1, 2, 3, 5, 8, TAIL_CALL, 112, 130, 174];
+/// `ringbuf_output`, `ringbuf_query`, and `get_attach_cookie`, which came with Linux 5.15 (include/uapi/linux/bpf.h).
+const ALLOWED_HELPERS: [u32; 10] = [1, 2, 3, 5, 8, TAIL_CALL, 112, 130, 134, 174];
 
 fn helpers(code: &[u8]) -> Vec<u32> {
     let calls = code.as_chunks::<8>().0.iter().filter(|instruction| instruction[..2] == [0x85, 0]);
@@ -34,7 +34,7 @@ fn no_program_can_get_a_private_stack_or_be_a_uretprobe() -> Result<()> {
     assert_eq!(code.iter().map(|section| section.name()).collect::<Result<Vec<_>, _>>()?, [".text", "uprobe"]);
     let programs: Vec<_> =
         file.symbols().filter(|symbol| symbol.section_index() == Some(code[1].index()) && symbol.size() > 0).collect();
-    assert_eq!(programs.len(), 8);
+    assert_eq!(programs.len(), 14);
     for program in programs {
         let instructions = code[1].data_range(program.address(), program.size())?.unwrap();
         assert!(helpers(instructions).contains(&TAIL_CALL), "{}", program.name()?);

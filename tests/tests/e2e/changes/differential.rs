@@ -76,7 +76,8 @@ fn must_show(kind: &str, path: &str, difference: &Difference) -> Option<bool> {
     } else if has(&[".annotations", ".env[", ".args"]) || path.starts_with("data") {
         Some(false)
     } else if values.clone().all(|value| value.is_number() || value.is_boolean())
-        || path.ends_with("].image") || has(&[
+        || path.ends_with("].image")
+        || has(&[
             ".limits.",
             "spec.hard",
             ".capacity",

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use lab::dice::Dice;
 use jiff::Timestamp;
 use lab::capture::{json_lines, whodid};
+use lab::dice::Dice;
 use serde_json::{Value, json};
 
 use super::{

@@ -2,44 +2,79 @@
 
 use std::{
     fs,
+    ops::Deref,
     process::Command,
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
 use anyhow::Result;
 use lab::{
+    audit::text,
     capture::Capture,
     client::Client,
     objects::{CRDS, named},
+    process::Process,
     scene::{Mode, Scene},
-    wait_until,
+    wait_for, wait_until,
 };
 use serde_json::{Value, json};
 
 use super::answer::Answer;
 
-/// The scene ends, and its folder goes, as soon as no test holds it.
-static SHARED: Mutex<Weak<Scene>> = Mutex::new(Weak::new());
+/// A scene, with its controllers if it has any.
+pub struct Stage {
+    _controllers: Option<Process>,
+    scene: Scene,
+}
+
+impl Deref for Stage {
+    type Target = Scene;
+
+    fn deref(&self) -> &Scene {
+        &self.scene
+    }
+}
+
+/// A stage ends, and its folder goes, as soon as no test holds it.
+type Shared = Mutex<Weak<Stage>>;
 
 /// A test that holds a request open, or stops etcd, would change its neighbours' answers. It needs a scene of its own.
 pub struct Room {
-    pub scene: Arc<Scene>,
+    pub scene: Arc<Stage>,
     pub namespace: &'static str,
 }
 
-fn shared_scene() -> Result<Arc<Scene>> {
-    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(scene) = shared.upgrade() {
-        return Ok(scene);
+fn share(shared: &Shared, start: impl FnOnce() -> Result<Stage>) -> Result<Arc<Stage>> {
+    let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(stage) = shared.upgrade() {
+        return Ok(stage);
     }
-    let scene = Arc::new(Scene::start(Mode::Agent, "")?);
-    *shared = Arc::downgrade(&scene);
-    Ok(scene)
+    let stage = Arc::new(start()?);
+    *shared = Arc::downgrade(&stage);
+    Ok(stage)
 }
 
 impl Room {
     pub fn new(namespace: &'static str) -> Result<Self> {
-        let scene = shared_scene()?;
+        static QUIET: Shared = Mutex::new(Weak::new());
+        Self::on(share(&QUIET, || Ok(Stage { _controllers: None, scene: Scene::start(Mode::Agent, "")? }))?, namespace)
+    }
+
+    /// On a control plane whose controllers run, and which has Widgets.
+    pub fn with_controllers(namespace: &'static str) -> Result<Self> {
+        static BUSY: Shared = Mutex::new(Weak::new());
+        let start = || {
+            let scene = Scene::start(Mode::Agent, "")?;
+            // The garbage collector looks for new types only twice a minute.
+            scene.cluster.server.install_widgets()?;
+            Ok(Stage { _controllers: Some(scene.cluster.controllers("*")?), scene })
+        };
+        let room = Self::on(share(&BUSY, start)?, namespace)?;
+        room.wait_until_there(&room.core("serviceaccounts/default"))?;
+        Ok(room)
+    }
+
+    fn on(scene: Arc<Stage>, namespace: &'static str) -> Result<Self> {
         scene.admin.post("/api/v1/namespaces", &named(namespace))?.ok()?;
         Ok(Self { scene, namespace })
     }
@@ -61,6 +96,12 @@ impl Room {
 
     pub fn kubectl(&self, arguments: &str) -> Result<String> {
         self.scene.kubectl(&format!("{arguments} -n {}", self.namespace))
+    }
+
+    pub fn kubectl_as(&self, person: &str, arguments: &str) -> Result<String> {
+        let base = &self.scene.cluster.base;
+        let kubeconfig = base.kubeconfig(&self.scene.endpoint, &self.scene.person(person)?)?;
+        base.kubectl(&kubeconfig, &format!("{arguments} -n {}", self.namespace))
     }
 
     /// A query about this namespace.
@@ -105,6 +146,20 @@ impl Room {
         self.scene.admin.post(CRDS, &definition)?.ok()?;
         let list = self.path(&format!("{group}/{}", versions[0]), plural);
         wait_until("the CRD", || Ok(self.scene.admin.get(&list)?.status == 200))
+    }
+
+    pub fn wait_until_there(&self, path: &str) -> Result<()> {
+        wait_until(&format!("the creation of {path}"), || Ok(self.scene.admin.get(path)?.status == 200))
+    }
+
+    /// Waits until a list has exactly `count` objects, and gives their names.
+    pub fn wait_for_names(&self, list: &str, count: usize) -> Result<Vec<String>> {
+        wait_for(&format!("{count} of {list}"), || {
+            let reply = self.scene.admin.get(list)?.ok()?;
+            let items = reply.body["items"].as_array().into_iter().flatten();
+            let names: Vec<String> = items.map(|item| text(&item["metadata"]["name"]).into()).collect();
+            Ok((names.len() == count).then_some(names))
+        })
     }
 
     /// Waits for a controller to remove an object from the cluster.

@@ -96,6 +96,11 @@ pub fn widen(filter: &Filter) -> Filter {
         types,
         actions: vec![],
         clusters: vec![],
+        excluded_users: vec![],
+        humans: false,
+        fields: vec![],
+        families: vec![],
+        lacking_changes: false,
         ..filter.clone()
     }
 }

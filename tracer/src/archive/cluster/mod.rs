@@ -1,6 +1,7 @@
 //! What queries ask of a live cluster.
 
 mod agents;
+mod metadata;
 mod servers;
 mod tunnel;
 
@@ -9,7 +10,12 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Runtime;
 
-pub use self::{agents::Agent, servers::ApiServer, tunnel::Tunnel};
+pub use self::{
+    agents::Agent,
+    metadata::{LiveMetadata, Manager},
+    servers::ApiServer,
+    tunnel::Tunnel,
+};
 use crate::{k8s::resources::Resource, kubeconfig::Selected};
 
 const CALL: Duration = Duration::from_secs(15);

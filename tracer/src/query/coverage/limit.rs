@@ -54,6 +54,14 @@ pub enum Limit {
     UnprovenWrites {
         node: Arc<str>,
     },
+    /// The capture does not know which fields changed, and the question names one.
+    UnknownFields {
+        node: Arc<str>,
+    },
+    /// The question names a field, and these many updates that could match lack some or all of their changes.
+    UnreadChanges {
+        writes: u64,
+    },
     Policy(LeftOut),
     /// Records of a lesser class were folded or removed for size.
     Dropped {

@@ -7,9 +7,14 @@ mod scope;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
+
+use anyhow::Result;
 
 use self::scope::Scope;
 pub use self::{
@@ -17,7 +22,7 @@ pub use self::{
     scope::Claim,
 };
 use crate::{
-    archive::{Archives, Extent, Filter, Name, ServerCount},
+    archive::{Archives, Extent, Filter, Grouping, Name, ServerCount},
     record::{Gap, Proof, Source, Stretch, TEXT_BYTES, Time},
 };
 
@@ -103,6 +108,24 @@ impl Coverage {
         assessment.add_view(archives);
         assessment.add_overlap(&extents);
         assessment.finish()
+    }
+
+    /// As [`Self::of`]. If the question names a field, this also counts the updates that may have changed it unseen.
+    pub fn with_fields(archives: &mut Archives, filter: &Filter, claim: Claim) -> Result<Self> {
+        let writes = AtomicU64::new(0);
+        if !filter.fields.is_empty() {
+            let unread = Filter { fields: vec![], lacking_changes: true, ..filter.clone() };
+            let grouping = Grouping { by: vec![], from: Time(0), to: Time(0) };
+            archives.tally(&unread, &grouping, |rows| {
+                writes.fetch_add(rows.iter().map(|row| row.count).sum(), Ordering::Relaxed);
+            })?;
+        }
+        let mut coverage = Self::of(archives, filter, claim);
+        let is_said = coverage.limits.iter().any(|limit| matches!(limit, Limit::UnknownFields { .. }));
+        if let (writes @ 1.., false) = (writes.into_inner(), is_said) {
+            coverage.limits.push(Limit::UnreadChanges { writes });
+        }
+        Ok(coverage)
     }
 
     pub fn is_complete(&self) -> bool {
@@ -196,6 +219,8 @@ impl<'a> Assessment<'a> {
                 .then(|| Limit::UnknownCallers { node: node() }),
             (guarantees.stored_writes != Proof::Always && !filter.actions.is_empty())
                 .then(|| Limit::UnprovenWrites { node: node() }),
+            (!guarantees.changed_fields && (!filter.fields.is_empty() || filter.lacking_changes))
+                .then(|| Limit::UnknownFields { node: node() }),
         ];
         limits.into_iter().flatten().for_each(|limit| self.limit(limit));
         for omission in self.scope.omissions(stretch) {

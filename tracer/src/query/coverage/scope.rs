@@ -15,6 +15,8 @@ use crate::{
 pub enum Claim {
     /// The attempts to change objects, as a history does.
     Attempts,
+    /// The changes that somebody asked for, which a Lease's renewal is not.
+    Intents,
     /// All requests that match, of which there are some.
     Requests,
     /// That no request matches.
@@ -37,7 +39,7 @@ impl Scope<'_> {
     }
 
     fn speaks_of_reads(&self) -> bool {
-        self.claim != Claim::Attempts || self.names_reads()
+        !matches!(self.claim, Claim::Attempts | Claim::Intents) || self.names_reads()
     }
 
     /// Whether a capture that sees no refusals or reads may have missed a match.
@@ -51,8 +53,9 @@ impl Scope<'_> {
         let has_subresource = |wanted: &[&str]| {
             allows(&filter.types, |ty| ty.subresource.as_deref().is_none_or(|own| wanted.contains(&own)))
         };
-        let may_be_read =
-            self.speaks_of_reads() && self.allows_any(&[Action::Read, Action::Refused, Action::Unknown, Action::Used]);
+        let may_be_read = filter.fields.is_empty()
+            && self.speaks_of_reads()
+            && self.allows_any(&[Action::Read, Action::Refused, Action::Unknown, Action::Used]);
         match omission {
             Omission::SomeWrites => true,
             Omission::SomeReads => may_be_read || (self.speaks_of_reads() && self.allows_any(&[Action::Connected])),
@@ -63,8 +66,10 @@ impl Scope<'_> {
                     && allows(&filter.statuses, |(low, high)| low != high || !matches!(low, 401 | 403))
                     && allows(&filter.types, |ty| ty.subresource.as_deref().is_none_or(|own| !channels.contains(&own)))
             }
+            Omission::Reviews | Omission::LeaseRenewals if self.claim == Claim::Intents => false,
             Omission::Reviews => {
                 filter.allows_status(201)
+                    && filter.fields.is_empty()
                     && filter.names.is_empty()
                     && self.allows_any(&[Action::Used])
                     && has_subresource(&[])

@@ -1,39 +1,38 @@
 //! Who created, changed and deleted one object, or each of those that a wildcard matches.
 
+pub mod burst;
 mod context;
-mod event;
-mod life;
-mod patterns;
+mod period;
 mod story;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 
-use self::story::Teller;
+use self::{burst::Burst, story::Teller};
 pub use self::{
-    context::{Burst, Cause, Reason},
-    event::Event,
-    life::Deletion,
-    patterns::{Fight, Period, Repeated},
+    period::{Period, Repeated},
     story::{Attempt, Doubt, Headline, Story},
 };
 use super::{
+    causes::{Causes, End, Workload},
     coverage::{Claim, Coverage, Limit},
+    event::Event,
+    fight::{Fight, fight},
     hints::{self, Hint},
     log,
+    minting::{self, RelatedFight},
+    question::Asked,
+    window::Window,
 };
 use crate::{
-    archive::{Archives, Filter, Pattern},
+    archive::{Archives, Filter, LiveMetadata, Pattern},
+    k8s::actor::Actor,
     record::{Action, ObjectKey, Record},
 };
 
-/// The most events that are held in memory, by number and by the weight of their records.
-const MOST_EVENTS: usize = 10_000;
-const MOST_WEIGHT: usize = 12 << 20;
+/// The workloads of this many of the latest callers' pods are looked up.
+const MOST_PODS: usize = 10;
 /// With a wildcard, this many objects are listed, and the latest few have their stories told.
 const MOST_OBJECTS: usize = 10_000;
 const MOST_STORIES: usize = 10;
@@ -61,11 +60,18 @@ pub struct History {
     pub is_narrowed: bool,
     /// Some request that matches changed an object or set out to.
     pub has_attempts: bool,
+    /// The question names status writes or conflicts.
+    pub asks_for_routine: bool,
     pub inferences: Inferences,
+    /// Where the latest callers' pods belong.
+    pub workloads: Vec<Workload>,
+    /// What the object itself says, if its creation was not recorded.
+    pub live: Option<LiveMetadata>,
     /// Writes to this type and namespace that may have been meant for the object.
     pub possible_attempts: Vec<Record>,
-    /// These two are given if nobody tried in the period.
+    /// It is given if nobody tried in the period.
     pub last_write: Option<LastWrite>,
+    /// These are given then too, and for a Secret or a ConfigMap that was never written again.
     pub nearby: Vec<Record>,
     pub hints: Vec<Hint>,
     pub coverage: Coverage,
@@ -83,7 +89,7 @@ pub struct Inferences {
     pub period: Option<Period>,
     pub fight: Option<Fight>,
     pub burst: Option<Burst>,
-    pub cause: Option<Cause>,
+    pub related_fights: Vec<RelatedFight>,
 }
 
 /// The last change before the period.
@@ -91,28 +97,6 @@ pub struct LastWrite {
     pub event: Event,
     /// No later one before the period can have been missed.
     pub is_surely_last: bool,
-}
-
-/// The latest events of a history that may be very long.
-#[derive(Default)]
-struct Window {
-    /// Each event with its share of its record's weight.
-    events: VecDeque<(Event, usize)>,
-    weight: usize,
-    earlier: u64,
-    has_attempts: bool,
-}
-
-impl Window {
-    fn push(&mut self, event: Event, weight: usize) {
-        self.has_attempts |= event.is_attempt();
-        self.weight += weight;
-        self.events.push_back((event, weight));
-        while self.events.len() > MOST_EVENTS || (self.weight > MOST_WEIGHT && self.events.len() > 1) {
-            self.weight -= self.events.pop_front().map_or(0, |(_, weight)| weight);
-            self.earlier += 1;
-        }
-    }
 }
 
 impl Subject {
@@ -129,27 +113,6 @@ impl Subject {
     fn is_one_object(&self) -> bool {
         self.namespace.exact().and(self.name.exact()).is_some()
     }
-}
-
-/// An event for each object that `filter` selects in `record`.
-fn events_in(record: &Arc<Record>, filter: &Filter) -> Vec<Event> {
-    let stored_form =
-        |key: &ObjectKey| ObjectKey { group: ObjectKey::stored_group(&key.group, &key.resource).into(), ..key.clone() };
-    let mut last_effects: BTreeMap<_, _> =
-        filter.selected_effects(record).map(|effect| (stored_form(&effect.object), Some(effect))).collect();
-    let possible = record.possible_effects().iter().filter(|effect| filter.selects(record, effect));
-    let named =
-        record.request().filter(|request| filter.names_object(request)).and_then(|request| request.object.as_ref());
-    for key in possible.map(|effect| stored_form(&effect.object)).chain(named.map(|object| object.key())) {
-        last_effects.entry(key).or_insert(None);
-    }
-    let event = |(key, effect)| match effect {
-        Some(effect) => Event::of_effect(record, effect, Arc::new(key)),
-        None => Event::new(record.clone(), Arc::new(key)),
-    };
-    let mut events: Vec<_> = last_effects.into_iter().map(event).filter(|event| event.has_action_of(filter)).collect();
-    events.sort_by_key(|event| event.time);
-    events
 }
 
 /// Reads one object's matching events, and hands each to `visit`.
@@ -184,88 +147,145 @@ fn last_write(archives: &mut Archives, object: &Arc<ObjectKey>, filter: &Filter)
     Ok((!is_misleading).then_some(LastWrite { event, is_surely_last: between.is_complete() }))
 }
 
+/// The objects that match a wildcard, with their events.
+fn gather(
+    archives: &mut Archives,
+    filter: &Filter,
+    mut visit: impl FnMut(Vec<Event>) -> Result<()>,
+) -> Result<Matched> {
+    let mut matched = Matched { objects: BTreeSet::new(), has_more: false };
+    log::stored(archives, filter, |record| {
+        let events = Event::all_in(&Arc::new(record), filter);
+        for event in &events {
+            if matched.objects.len() < MOST_OBJECTS || matched.objects.contains(&event.object) {
+                matched.objects.insert(event.object.clone());
+            } else {
+                matched.has_more = true;
+            }
+        }
+        visit(events)
+    })?;
+    Ok(matched)
+}
+
+/// The stories of the objects that the latest `events` are of, oldest first.
+fn latest_stories(causes: &mut Causes, events: &[Event], filter: &Filter) -> Result<Vec<Story>> {
+    let mut latest: Vec<&Arc<ObjectKey>> = vec![];
+    for event in events.iter().rev() {
+        if latest.len() < MOST_STORIES && !event.object.name.is_empty() && !latest.contains(&&event.object) {
+            latest.push(&event.object);
+        }
+    }
+    let story = |object: &Arc<ObjectKey>| {
+        let own = Filter::object(object);
+        let own = Filter { namespaces: own.namespaces, names: own.names, ..filter.clone() };
+        tell(causes.archives(), object, &own, |_| Ok(()))?.finish(causes, object.clone(), &own)
+    };
+    latest.into_iter().rev().map(story).collect()
+}
+
+fn workloads(causes: &mut Causes, stories: &[Story], events: &[Event]) -> Result<Vec<Workload>> {
+    let origins = stories.iter().filter_map(|story| Some(story.chain.as_ref()?.first()));
+    let callers = origins.chain(events.iter().rev()).filter_map(|event| event.request()?.user.as_ref());
+    let mut seen = BTreeSet::new();
+    let pods = callers.filter(|user| user.pod().is_some() && seen.insert((&user.name, user.pod())));
+    pods.take(MOST_PODS).filter_map(|user| causes.workload(user).transpose()).collect()
+}
+
+impl Story {
+    /// Whether it is of a Secret or a ConfigMap that somebody made, and that nobody has written since.
+    /// Whoever asks about one of those expected a write, which may have gone to another object.
+    fn awaits_rotation(&self) -> bool {
+        let is_data = self.object.has_type("", "secrets") || self.object.has_type("", "configmaps");
+        let is_nobodys =
+            self.chain.as_ref().is_some_and(|chain| chain.links.is_empty() && matches!(chain.end, End::Origin));
+        let is_first = matches!(&self.headline, Headline::Written { is_untouched: true, previous, .. } if previous.first().is_none());
+        is_data && is_nobodys && is_first && self.attempts.is_empty()
+    }
+
+    /// Whether the object may still be there, from before the records.
+    fn may_be_older(&self) -> bool {
+        match &self.headline {
+            Headline::None | Headline::Written { created: None, .. } => true,
+            Headline::Written { .. } | Headline::Deleted { .. } => false,
+        }
+    }
+}
+
 /// `filter` selects the subject's records, and may narrow them. `visit` gets each record once, oldest first.
 pub fn history(
-    archives: &mut Archives,
+    asked: &mut Asked,
     subject: &Subject,
     filter: &Filter,
     mut visit: impl FnMut(&Event) -> Result<()>,
 ) -> Result<History> {
     let key = Arc::new(subject.key());
+    let mut causes = Causes::new(&mut asked.archives, filter.until);
     let mut window = Window::default();
-    let mut inferences = Inferences::default();
-    let mut stories = vec![];
+    let mut has_attempts = false;
+    let mut keep = |events: Vec<Event>| {
+        events.last().map(&mut visit).transpose()?;
+        has_attempts |= events.iter().any(Event::is_attempt);
+        window.extend(events);
+        Ok(())
+    };
     let mut matched = None;
-    if subject.is_one_object() {
-        let teller = tell(archives, &key, filter, |event| {
-            visit(&event)?;
-            let weight = event.record.weight();
-            window.push(event, weight);
-            Ok(())
-        })?;
-        inferences.burst =
-            teller.last_change.as_ref().map(|last| context::burst(archives, last)).transpose()?.flatten();
-        let story = teller.finish(archives, key.clone(), filter)?;
-        inferences.cause = context::cause(archives, &story.headline)?;
-        stories.push(story);
-    } else {
-        let mut objects = BTreeSet::new();
-        let mut has_more = false;
-        log::stored(archives, filter, |record| {
-            let weight = record.weight();
-            let events = events_in(&Arc::new(record), filter);
-            events.last().map(&mut visit).transpose()?;
-            let share = weight / events.len().max(1);
-            for event in events {
-                if objects.len() < MOST_OBJECTS || objects.contains(&event.object) {
-                    objects.insert(event.object.clone());
-                } else {
-                    has_more = true;
-                }
-                window.push(event, share);
-            }
-            Ok(())
-        })?;
-        let mut latest: Vec<Arc<ObjectKey>> = vec![];
-        for (event, _) in window.events.iter().rev() {
-            if latest.len() < MOST_STORIES && !latest.contains(&event.object) {
-                latest.push(event.object.clone());
-            }
-        }
-        for object in latest.into_iter().rev() {
-            let own = Filter::object(&object);
-            let own = Filter { namespaces: own.namespaces, names: own.names, ..filter.clone() };
-            stories.push(tell(archives, &object, &own, |_| Ok(()))?.finish(archives, object, &own)?);
-        }
-        matched = Some(Matched { objects, has_more });
+    let mut teller = None;
+    match subject.is_one_object() {
+        true => teller = Some(tell(causes.archives(), &key, filter, |event| keep(vec![event]))?),
+        false => matched = Some(gather(causes.archives(), filter, keep)?),
     }
+    let earlier_events = window.earlier;
+    let events = window.into_events();
 
-    let Window { events, earlier, has_attempts, .. } = window;
-    let events: Vec<_> = events.into_iter().map(|(event, _)| event).collect();
-    let is_narrowed = *filter != filter.without_callers();
-    let mut last = None;
-    let mut nearby = vec![];
-    if subject.is_one_object() {
-        inferences.period = patterns::period(&events);
-        inferences.fight = patterns::fight(&events);
-        if !has_attempts {
-            last = last_write(archives, &key, filter)?;
-            nearby = context::nearby(archives, filter)?;
+    let mut inferences = Inferences::default();
+    let stories = match teller {
+        Some(teller) => {
+            inferences.period = period::period(&events);
+            inferences.fight = fight(&events);
+            inferences.burst = burst::burst(&mut causes, &events)?;
+            vec![teller.finish(&mut causes, key.clone(), filter)?]
         }
+        None => latest_stories(&mut causes, &events, filter)?,
+    };
+    let workloads = workloads(&mut causes, &stories, &events)?;
+
+    let archives = &mut asked.archives;
+    if let Some(created) =
+        events.iter().rfind(|event| event.action == Action::Created && event.actor() != Actor::Person)
+    {
+        inferences.related_fights = minting::fights(archives, filter, created.time)?;
     }
+    let is_narrowed = *filter != filter.without_callers();
+    let only_story = stories.first().filter(|_| subject.is_one_object());
+    let is_untried = only_story.is_some() && !has_attempts;
+    let last_write = if is_untried { last_write(archives, &key, filter)? } else { None };
+    let wants_nearby = is_untried || only_story.is_some_and(Story::awaits_rotation);
+    let coverage = Coverage::with_fields(archives, filter, Claim::Attempts)?;
+    let may_be_older = only_story.is_some_and(Story::may_be_older) && filter.until.is_none();
+    let live = asked.context.as_ref().filter(|_| may_be_older).and_then(|context| context.metadata(&key));
+    let is_unfiltered = !is_narrowed && filter.since.is_none();
     Ok(History {
         object: subject.key(),
+        nearby: if wants_nearby { context::nearby(archives, filter)? } else { vec![] },
         possible_attempts: context::possible_attempts(archives, filter, &subject.name)?,
-        hints: hints::for_requests(archives, filter, events.is_empty() && (last.is_none() || is_narrowed))?,
-        coverage: Coverage::of(archives, filter, Claim::Attempts),
+        hints: hints::for_requests(
+            archives,
+            filter,
+            events.is_empty() && live.is_none() && (last_write.is_none() || is_narrowed),
+        )?,
+        // A filter may only have hidden the creation.
+        live: live.filter(|live| is_unfiltered || live.created < coverage.kept_since),
+        asks_for_routine: filter.asks_for_routine(),
+        coverage,
         matched,
         stories,
         events,
-        earlier_events: earlier,
+        earlier_events,
         is_narrowed,
         has_attempts,
         inferences,
-        last_write: last,
-        nearby,
+        workloads,
+        last_write,
     })
 }

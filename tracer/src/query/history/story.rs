@@ -4,13 +4,14 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 
-use super::{
-    Event,
-    life::{Deletion, Life},
-};
 use crate::{
     archive::{Archives, Filter},
-    query::coverage::{Claim, Coverage, Limit},
+    query::{
+        causes::{Causes, Chain},
+        coverage::{Claim, Coverage},
+        event::Event,
+        life::{Deletion, Life, may_have_missed_a_life},
+    },
     record::{Action, Intent, ObjectKey, Time},
 };
 
@@ -19,6 +20,10 @@ use crate::{
 pub struct Story {
     pub object: Arc<ObjectKey>,
     pub headline: Headline,
+    /// What led to the event that the headline names.
+    pub chain: Option<Chain>,
+    /// What led to the deletion that the story tells of, or that is under way.
+    pub deletion_chain: Option<Chain>,
     /// What has been tried since the last change, with one entry for each kind.
     pub attempts: Vec<Attempt>,
 }
@@ -32,11 +37,16 @@ pub enum Headline {
         /// How the object of this name before it ended. It is empty if that was not seen.
         previous: Deletion,
         previous_doubt: Option<Doubt>,
+        /// It is a status write or an echo only if nothing else is known of the object.
         changed: Option<Event>,
+        /// See [`Life::idle`].
+        idle: Option<(Event, u64)>,
         /// See [`Deletion::marked`].
         marked: Option<Event>,
         /// No later change can have been missed.
         is_surely_last: bool,
+        /// Nothing at all was written after the creation.
+        is_untouched: bool,
     },
     Deleted {
         /// The first matching event of the deletion. Filters may have hidden an earlier one.
@@ -84,12 +94,15 @@ impl Teller {
         self.life.add(event);
         let kind = match event.action {
             _ if event.action.is_change() => {
-                self.attempts.clear();
+                if !event.is_status() {
+                    self.attempts.clear();
+                }
                 self.last_change = Some(event.clone());
                 return;
             }
             _ if event.request().is_some_and(|request| request.intent() == Intent::Connect) => Kind::Connection,
             _ if !event.is_attempt() => return,
+            _ if event.is_routine_attempt() => return,
             Action::Unknown => Kind::Unknown,
             Action::Refused => Kind::Refused,
             _ => Kind::NothingChanged,
@@ -99,12 +112,44 @@ impl Teller {
     }
 
     /// `filter` is the one that chose the events. What it hid is looked up where the story depends on it.
-    pub fn finish(self, archives: &mut Archives, object: Arc<ObjectKey>, filter: &Filter) -> Result<Story> {
+    pub fn finish(self, causes: &mut Causes, object: Arc<ObjectKey>, filter: &Filter) -> Result<Story> {
         let Self { life, attempts, last_change } = self;
-        let headline = last_change.map_or(Ok(Headline::None), |last| headline(archives, life, &last, filter))?;
+        let headline =
+            last_change.map_or(Ok(Headline::None), |last| headline(causes.archives(), life, &last, filter))?;
         let mut attempts: Vec<_> = attempts.into_iter().collect();
         attempts.sort_by_key(|(kind, _)| *kind);
-        Ok(Story { object, headline, attempts: attempts.into_iter().map(|(_, attempt)| attempt).collect() })
+        Ok(Story {
+            object,
+            chain: headline.event().map(|event| causes.chain(event)).transpose()?,
+            deletion_chain: headline.deletion().map(|event| causes.chain(event)).transpose()?,
+            headline,
+            attempts: attempts.into_iter().map(|(_, attempt)| attempt).collect(),
+        })
+    }
+}
+
+impl Headline {
+    /// The event that it names first.
+    pub fn event(&self) -> Option<&Event> {
+        match self {
+            Self::None => None,
+            Self::Written { changed, created, .. } => changed.as_ref().or(created.as_ref()),
+            Self::Deleted { deletion, doubt: Some(Doubt::MissedLife), .. } => deletion.removed.as_ref(),
+            Self::Deleted { lead, .. } => Some(lead),
+        }
+    }
+
+    /// The event that began the deletion which it tells of.
+    fn deletion(&self) -> Option<&Event> {
+        match self {
+            Self::Written { marked: Some(marked), .. } => Some(marked),
+            Self::Deleted { deletion, doubt, .. } | Self::Written { previous: deletion, previous_doubt: doubt, .. }
+                if *doubt != Some(Doubt::MissedLife) =>
+            {
+                deletion.chosen().or(deletion.marked.as_ref())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -114,6 +159,7 @@ fn headline(archives: &mut Archives, matching: Life, last: &Event, filter: &Filt
     let object = &last.object;
     let own = Filter::object(object);
     let is_whole = *filter == own.clone().between(None, filter.until);
+    let is_whole_until_now = *filter == own.clone().between(filter.since, None);
     let has_only_updates = matching.created.is_none() && matching.deletion.first().is_none();
     let found = match is_whole || has_only_updates {
         true => None,
@@ -142,21 +188,28 @@ fn headline(archives: &mut Archives, matching: Life, last: &Event, filter: &Filt
         Some(_) => {}
         None => previous = Deletion::default(),
     }
-    let latest = matching.changed.as_ref().unwrap_or(last);
+    let is_known_otherwise = created.is_some() || matching.idle.is_some();
+    let changed = matching.changed.or(matching.reported.filter(|_| !is_known_otherwise || filter.asks_for_routine()));
+    let latest = changed.as_ref().or(created.as_ref()).unwrap_or(last);
     let later = own.between(Some(latest.time), filter.until).doing(&Action::CHANGES);
     Ok(Headline::Written {
         is_surely_last: Coverage::of(archives, &later, Claim::Attempts).is_complete(),
+        is_untouched: is_whole_until_now && created.as_ref().is_some_and(|created| created.is(last)),
         created,
         previous,
         previous_doubt,
-        changed: matching.changed,
+        changed,
+        idle: matching.idle,
         marked: deletion.marked,
     })
 }
 
 /// Goes by the later of two requests to delete if they may have been for different objects, and says what stays open.
 fn settle(archives: &Archives, deletion: &mut Deletion) -> Option<Doubt> {
-    let are_apart = |a: &Event, b: &Event| may_have_missed_a_life(archives, &a.object, a.time, b.time);
+    let are_apart = |a: &Event, b: &Event| match (a.uid(), b.uid()) {
+        ("", _) | (_, "") => may_have_missed_a_life(archives, &a.object, a.time, b.time),
+        (a, b) => a != b,
+    };
     let first = deletion.asked.as_ref();
     let later = deletion.asked_again.take_if(|again| first.is_some_and(|first| are_apart(first, again)));
     let doubt = later.is_some().then_some(Doubt::MissedRequest);
@@ -177,12 +230,6 @@ fn may_be_second(archives: &Archives, removed: &Event, life_began: Option<Time>)
         let life = Filter::object(object).between(Some(began.min(removed.time)), Some(removed.time));
         Coverage::of(archives, &life.doing(&[Action::DeletionAsked]), Claim::Attempts).is_complete()
     };
-    goes_in_two_steps && !life_began.is_some_and(is_all_seen)
-}
-
-/// Whether the object could have gone and come back unseen between two times.
-pub fn may_have_missed_a_life(archives: &Archives, object: &ObjectKey, from: Time, to: Time) -> bool {
-    let between = Filter::object(object).between(Some(from.min(to)), Some(from.max(to)));
-    let coverage = Coverage::of(archives, &between.doing(&[Action::Created, Action::Deleted]), Claim::Attempts);
-    !coverage.gaps.is_empty() || coverage.limits.iter().any(|limit| matches!(limit, Limit::Policy(_)))
+    // Where the object was read, it says for itself whether its deletion had begun.
+    goes_in_two_steps && removed.uid().is_empty() && !life_began.is_some_and(is_all_seen)
 }

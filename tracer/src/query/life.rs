@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Event;
+use super::{
+    coverage::{Claim, Coverage, Limit},
+    event::Event,
+    log,
+};
 use crate::{
     archive::{Archives, Filter},
-    query::log,
     record::{Action, ObjectKey, Outcome, Time},
 };
 
@@ -27,8 +30,12 @@ pub struct Deletion {
 #[derive(Clone, Debug, Default)]
 pub struct Life {
     pub created: Option<Event>,
-    /// The last update. One of `status` counts only if there is no other, since it is rarely what is asked about.
+    /// The last update that somebody asked for, and that changed more than bookkeeping.
     pub changed: Option<Event>,
+    /// The last of the others: status writes, echoes and bookkeeping. They are rarely what is asked about.
+    pub reported: Option<Event>,
+    /// The last write that changed only bookkeeping, and how many did, since `changed` or the creation.
+    pub idle: Option<(Event, u64)>,
     pub deletion: Deletion,
     /// How the life before this one ended.
     pub previous: Deletion,
@@ -77,9 +84,13 @@ impl Life {
                 if event.request().is_none() && event.is_on_custom_object() {
                     self.deletion.marked.get_or_insert_with(|| event.clone());
                 }
-                let is_status = |event: &Event| event.subresource() == "status";
-                if !is_status(event) || self.changed.as_ref().is_none_or(is_status) {
+                if event.is_bookkeeping() && !event.is_status() {
+                    self.idle = Some((event.clone(), self.idle.as_ref().map_or(0, |(_, count)| *count) + 1));
+                } else if event.is_status() || event.is_echo(self.changed.as_ref()) {
+                    self.reported = Some(event.clone());
+                } else {
                     self.changed = Some(event.clone());
+                    self.idle = None;
                 }
             }
             _ => {}
@@ -108,4 +119,11 @@ impl Life {
         })?;
         Ok(found)
     }
+}
+
+/// Whether the object could have gone and come back unseen between two times.
+pub fn may_have_missed_a_life(archives: &Archives, object: &ObjectKey, from: Time, to: Time) -> bool {
+    let between = Filter::object(object).between(Some(from.min(to)), Some(from.max(to)));
+    let coverage = Coverage::of(archives, &between.doing(&[Action::Created, Action::Deleted]), Claim::Attempts);
+    !coverage.gaps.is_empty() || coverage.limits.iter().any(|limit| matches!(limit, Limit::Policy(_)))
 }

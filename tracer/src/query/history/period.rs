@@ -1,16 +1,16 @@
-//! What the times and authors of one object's changes suggest.
+//! Changes that come at even steps.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Event;
-use crate::record::{Action, Time};
+use crate::{
+    query::event::Event,
+    record::{Action, Time},
+};
 
 /// Only the latest changes are looked at, so that an old pattern does not speak for today.
 const RECENT: usize = 12;
-/// How often the object must change hands.
-const FIGHT_TURNS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -30,15 +30,6 @@ pub struct Period {
     pub last: Time,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Fight {
-    pub users: [String; 2],
-    pub changes: usize,
-    pub from: Time,
-    pub to: Time,
-}
-
 pub fn period(events: &[Event]) -> Option<Period> {
     let kinds = [
         (Repeated::Creates, &[Action::Created][..]),
@@ -46,7 +37,8 @@ pub fn period(events: &[Event]) -> Option<Period> {
         (Repeated::Updates, &[Action::Updated, Action::Scaled, Action::Written]),
     ];
     kinds.into_iter().find_map(|(of, actions)| {
-        let mut latest = events.iter().rev().filter(|event| actions.contains(&event.action)).peekable();
+        let mut latest =
+            events.iter().rev().filter(|event| actions.contains(&event.action) && !event.is_status()).peekable();
         let user = latest.peek()?.user();
         let times: Vec<Time> =
             latest.filter(|event| event.user() == user).take(RECENT).map(|event| event.time).collect();
@@ -58,35 +50,6 @@ pub fn period(events: &[Event]) -> Option<Period> {
         let off_day = (step.as_secs() + 43_200) % 86_400;
         let is_daily = step.as_secs() > 43_200 && off_day.abs_diff(43_200) <= 120;
         (count >= 3 || is_daily).then(|| Period { of, count, seconds: step.as_secs(), last: times[0] })
-    })
-}
-
-pub fn fight(events: &[Event]) -> Option<Fight> {
-    // A controller that reports status after each change of the spec is doing its job.
-    let changes: Vec<_> =
-        events.iter().filter(|event| event.action.is_change() && event.subresource() != "status").collect();
-    let mut turns = HashMap::<[&str; 2], Vec<usize>>::new();
-    for (index, pair) in changes.windows(2).enumerate() {
-        if let (Some(a), Some(b)) = (pair[0].user(), pair[1].user())
-            && a != b
-        {
-            turns.entry([a.min(b), a.max(b)]).or_default().push(index);
-        }
-    }
-    let (users, turns) = turns
-        .into_iter()
-        .filter(|(_, turns)| turns.len() >= FIGHT_TURNS)
-        .max_by_key(|(users, turns)| (turns.len(), *users))?;
-    let during = &changes[*turns.first()?..=turns.last()? + 1];
-    let count = during.iter().filter(|event| event.user().is_some_and(|user| users.contains(&user))).count();
-    let from = during.first()?.time;
-    let to = during.last()?.time;
-    // People who take turns over weeks are not fighting.
-    (to.since(from).as_secs() / turns.len() as u64 <= 3600).then(|| Fight {
-        users: users.map(String::from),
-        changes: count,
-        from,
-        to,
     })
 }
 
@@ -129,15 +92,5 @@ mod tests {
         let update = |minute: &u32| change(&format!("03T10:{minute:02}:00"), "sync", Op::Updated);
         let updates = |minutes: &[u32]| steps(&minutes.iter().map(update).collect::<Vec<_>>());
         assert_eq!([updates(&[1, 10, 15, 20, 25]), updates(&[1, 10, 15])], [Some((Repeated::Updates, 4, 300)), None]);
-    }
-
-    #[test]
-    fn a_fight_is_quick_and_a_rota_is_not() {
-        let turns = |time: &dyn Fn(usize) -> String| {
-            let events: Vec<_> = (0..10).map(|n| change(&time(n), ["a", "b"][n % 2], Op::Updated)).collect();
-            fight(&events).map(|fight| (fight.users.join("+"), fight.changes, fight.to.since(fight.from).as_secs()))
-        };
-        assert_eq!(turns(&|n| format!("03T10:00:{:02}", n * 2)), Some(("a+b".into(), 10, 18)));
-        assert_eq!(turns(&|n| format!("{}T10:00:00", 10 + n)), None);
     }
 }

@@ -1,0 +1,104 @@
+//! Fetches the stored changes of an object or of a family, and remembers them for the next question.
+
+use std::{collections::HashMap, rc::Rc, sync::Arc};
+
+use anyhow::Result;
+
+use crate::{
+    archive::{Archives, Filter, Pattern, Type},
+    query::{
+        coverage::{Claim, Coverage, Limit},
+        event::Event,
+        log, order,
+        window::Window,
+    },
+    record::{Action, ObjectKey, Time},
+};
+
+/// Past this weight of records, the memory starts again.
+const REMEMBERED_WEIGHT: usize = 48 << 20;
+
+#[derive(Clone, Eq, Hash, PartialEq)]
+enum Key {
+    Family(String),
+    Named(ObjectKey),
+}
+
+pub struct Lookup<'a> {
+    pub archives: &'a mut Archives,
+    /// Nothing later than this is of interest.
+    until: Option<Time>,
+    remembered: HashMap<Key, Rc<[Event]>>,
+    weight: usize,
+    /// How often the archives have been asked.
+    pub fetches: usize,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(archives: &'a mut Archives, until: Option<Time>) -> Self {
+        Self { archives, until, remembered: HashMap::new(), weight: 0, fetches: 0 }
+    }
+
+    /// The latest changes of the object with this uid and of those that it owns, in etcd's order.
+    pub fn family(&mut self, uid: &str) -> Result<Rc<[Event]>> {
+        if uid.is_empty() {
+            return Ok(Rc::default());
+        }
+        self.fetch(Key::Family(uid.into()), Filter { families: vec![uid.into()], ..Filter::default() })
+    }
+
+    /// The latest changes of the objects that have had this name, in etcd's order.
+    pub fn named(&mut self, object: &ObjectKey) -> Result<Rc<[Event]>> {
+        self.fetch(Key::Named(object.clone()), Filter::object(object))
+    }
+
+    fn fetch(&mut self, key: Key, filter: Filter) -> Result<Rc<[Event]>> {
+        if let Some(known) = self.remembered.get(&key) {
+            return Ok(known.clone());
+        }
+        let filter = filter.between(None, self.until).doing(&Action::CHANGES);
+        let mut window = Window::default();
+        log::stored(self.archives, &filter, |record| {
+            let mut events = Event::all_in(&Arc::new(record), &filter);
+            // A running pod's status may change all day, and explains nothing.
+            events.retain(|event| {
+                let is_owned = matches!(&key, Key::Family(uid) if event.uid() != uid);
+                !(is_owned && event.is_status() && !event.touches("status.phase"))
+            });
+            window.extend(events);
+            Ok(())
+        })?;
+        self.fetches += 1;
+        self.weight += window.weight;
+        if self.weight > REMEMBERED_WEIGHT {
+            self.remembered.clear();
+            self.weight = window.weight;
+        }
+        let mut events = window.into_events();
+        order::events_by_version(&mut events);
+        Ok(self.remembered.entry(key).or_insert(events.into()).clone())
+    }
+
+    /// Whether a write to the type of either event, or what it changed, may have gone unrecorded between the two.
+    pub fn may_have_missed(&self, earlier: &Event, later: &Event) -> bool {
+        let ty = |event: &Event| Type::new(&event.object.group, &event.object.resource);
+        let filter = Filter {
+            types: vec![ty(earlier), ty(later)],
+            namespaces: [earlier, later].map(|event| Pattern::Is(event.object.namespace.clone())).into(),
+            lacking_changes: true,
+            ..Filter::default()
+        };
+        let between = filter.between(Some(earlier.time.min(later.time)), Some(earlier.time.max(later.time)));
+        let coverage = Coverage::of(self.archives, &between.doing(&Action::CHANGES), Claim::Attempts);
+        let hides_writes = |limit: &Limit| {
+            !matches!(
+                limit,
+                Limit::Dropped { .. }
+                    | Limit::BeginsLate { .. }
+                    | Limit::ServersNotCounted { .. }
+                    | Limit::OtherCluster
+            )
+        };
+        !coverage.gaps.is_empty() || coverage.limits.iter().any(hides_writes)
+    }
+}

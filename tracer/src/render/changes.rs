@@ -1,0 +1,97 @@
+//! The entries of `changes`, one a line.
+
+use super::{
+    causes, fields,
+    table::{Cell, Column},
+    timeline::{Caller, Detail},
+    words,
+};
+use crate::{
+    query::{
+        causes::End,
+        changes::{Changes, Entry},
+        event::Event,
+        helm,
+    },
+    record::Action,
+};
+
+/// What one write did, such as `deployment web: spec.replicas 3 → 0`.
+fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
+    let object = match with_namespace {
+        true => format!("{} {}", words::kind(&write.object), words::name(&write.object)),
+        false => words::one_object(&write.object),
+    };
+    let changes =
+        write.effect().filter(|_| !write.action.is_deletion()).map(|effect| fields::in_a_line(effect, most_changes));
+    match (write.action, changes.unwrap_or_default()) {
+        (Action::DeletionAsked, _) => format!("deleted {object}"),
+        (action, changes) if changes.is_empty() => format!("{} {object}", action.word()),
+        (_, changes) => format!("{object}: {changes}"),
+    }
+}
+
+/// Such as `upgrade of release shop to revision 2 (failed)`.
+fn helm_operation(entry: &Entry) -> Option<String> {
+    let lead = entry.lead();
+    let (release, revision) = helm::revision_in(&lead.object)?;
+    let operation = lead.effect().and_then(helm::operation);
+    let last = entry.writes.iter().rfind(|write| write.object == lead.object).and_then(Event::effect);
+    let status = last.map_or("", |effect| &effect.release_status);
+    let status = if matches!(status, "" | "deployed") { String::new() } else { format!(" ({status})") };
+    match operation {
+        Some("uninstall") => Some(format!("helm uninstall {release}")),
+        _ if lead.action != Action::Created => None,
+        Some(operation) => Some(format!("helm {operation} {release}, revision {revision}{status}")),
+        None => Some(format!("helm release {release}, revision {revision}")),
+    }
+}
+
+/// What the entry did, in one line.
+pub fn summary(entry: &Entry, with_namespace: bool, detail: Detail) -> String {
+    let operation = helm_operation(entry);
+    let mut writes: Vec<&Event> = vec![];
+    for write in entry.writes.iter().filter(|write| operation.is_none() || helm::revision_in(&write.object).is_none()) {
+        if !writes.iter().rev().take(8).any(|said| said.object == write.object && said.action == write.action) {
+            writes.push(write);
+        }
+    }
+    // A change with values says more than one without.
+    writes.sort_by_key(|write| !write.changes().iter().any(|change| change.from.is_some() && change.to.is_some()));
+    let (most_writes, most_changes) = if detail.wide { (20, usize::MAX) } else { (2, 2) };
+    let mut parts: Vec<_> =
+        writes.iter().take(most_writes).map(|write| deed(write, with_namespace, most_changes)).collect();
+    parts.extend(writes.len().checked_sub(most_writes).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    match operation {
+        Some(operation) if parts.is_empty() => operation,
+        Some(operation) => format!("{operation}: {}", parts.join("; ")),
+        None => parts.join("; "),
+    }
+}
+
+fn who(entry: &Entry) -> Cell {
+    match &entry.end {
+        End::Schedule(Some(job)) => format!("schedule of {}", causes::owner(job)).into(),
+        End::Autoscaler => "autoscaler".into(),
+        End::NotSeen(_) => format!("{} (cause not seen)", words::short_caller(&entry.lead().record)).into(),
+        End::Schedule(None) | End::Origin => Caller::of(&entry.lead().record, false).who,
+    }
+}
+
+pub fn columns(changes: &Changes, entries: &[Entry], detail: Detail) -> Vec<Column> {
+    let with_namespace = !changes.is_of_one_namespace;
+    let followed = entries.iter().map(|entry| match entry.followed.len() {
+        0 => Cell::default(),
+        count => Cell::from(words::count(count as u64, "object")).or_shorter(&count.to_string()),
+    });
+    let callers: Vec<_> = entries.iter().map(|entry| Caller::of(&entry.lead().record, false)).collect();
+    let columns = [
+        Some(Column::of_times(&entries.iter().map(|entry| entry.writes[0].time).collect::<Vec<_>>())),
+        Some(Column::new("WHO", entries.iter().map(who)).shortened_at(1)),
+        Some(Column::new("CHANGE", entries.iter().map(|entry| summary(entry, with_namespace, detail)))),
+        Column::new("FOLLOWED", followed).shortened_at(1).if_any(),
+        detail.wide.then(|| Column::new("FROM", callers.iter().map(|caller| &caller.from))),
+        Some(Column::new("CLIENT", callers.iter().map(|caller| &caller.client)).dropped_at(2)),
+    ];
+    columns.into_iter().flatten().collect()
+}
