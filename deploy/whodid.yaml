@@ -106,6 +106,7 @@ spec:
             - agent
             - --output=none
             - --record=writes
+            - --changes=safe
             - --retention=14d
             - --max-store-size=1GiB
             - --query-listen=127.0.0.1:9465

@@ -6,18 +6,22 @@ use whodid::{
         assemble::Assembler,
         event::{ProbeEvent, encode},
     },
+    diff::{Differ, Values},
     k8s::uri::Redaction,
     pipeline::sanitize,
     record::{Origin, Record},
     render::Format,
 };
-use whodid_ebpf::event::{Header, RequestId};
+use whodid_ebpf::{
+    contents::Piece,
+    event::{Header, RequestId},
+};
 
 /// Small numbers, so that events belong together; then the time, the cut bits and the fields.
 type Sketch<'a> = ([u8; 6], u16, u64, u32, Vec<(u8, &'a [u8])>);
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, &[u8])| {
-    let (sketches, noise) = input;
+libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, Vec<([u8; 4], &[u8])>, &[u8])| {
+    let (sketches, pieces, noise) = input;
     let events = sketches.iter().map(|([kind, context, goroutine, depth, flags, losses], code, time, cut, fields)| {
         let header = Header {
             request: RequestId { context: u64::from(context % 3), started: u64::from(context / 3) << 57 },
@@ -33,7 +37,18 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, &[u8])| {
         };
         encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 34), *value)).collect::<Vec<_>>())
     });
-    let mut assembler = Assembler::new(Origin::default(), "/".into(), None);
+    let mut assembler = Assembler::new(
+        Origin::default(),
+        "/".into(),
+        Some(Differ { schema: Default::default(), values: Values::Safe }),
+    );
+    for ([goroutine, side, offset, more], bytes) in pieces {
+        let offset = u64::from(offset % 3);
+        let total = offset + bytes.len() as u64 + u64::from(more % 3);
+        let piece =
+            Piece { goroutine: u64::from(goroutine % 2), side: u64::from(side % 2), offset, total, ..Piece::default() };
+        assembler.describer.copies.add(piece, bytes);
+    }
     for bytes in events.chain([noise.into()]) {
         ProbeEvent::decode(&bytes, None).inspect(|event| assembler.add(event));
     }

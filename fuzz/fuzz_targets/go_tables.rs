@@ -37,11 +37,13 @@ libfuzzer_sys::fuzz_target!(|patches: Vec<(u8, u8, &[u8])>| {
     let Ok(binary) = GoBinary::parse(&file) else { return };
     if let Ok(function) = binary.function("main.probed") {
         _ = function.error_check();
+        _ = function.result_checks(std::slice::from_ref(&function), 0x18);
         // A probe anywhere but on the `push` would corrupt the server.
         assert!(function.frame_push().ok().is_none_or(|offset| file[offset as usize] == 0x55));
     }
     for ty in TYPES.iter().filter_map(|(package, name)| Type::named(&binary, package, name).ok()) {
-        ty.fields().for_each(|field| _ = (field.ty.map_group().map(Type::size), field.ty.target()));
+        ty.fields().for_each(|field| _ = (field.ty.map_group().map(Type::size), field.ty.target(), field.ty.element()));
+        _ = (ty.name(), ty.package());
         ty.implementations().for_each(|(_, concrete)| _ = concrete.target());
     }
 });

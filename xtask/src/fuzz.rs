@@ -23,6 +23,7 @@ impl Args {
         })?;
         let (fuzz, folder) = (workspace().join("fuzz"), tempfile::tempdir()?);
         let executable = lab::go::fixture(folder.path(), "exe")?;
+        let server = packages::server("kube-apiserver", packages::LATEST)?;
         // The same versions as the product's.
         fs::copy(workspace().join("Cargo.lock"), fuzz.join("Cargo.lock"))?;
         if self.targets.is_empty() {
@@ -38,7 +39,7 @@ impl Args {
             cargo.args(["fuzz", "run", "--sanitizer=none", "--codegen-units=16", target, "--"]);
             cargo.args(["-rss_limit_mb=512", "-malloc_limit_mb=128", "-timeout=5", "-print_final_stats=1"]);
             cargo.args(["-dict=fuzz/words.dict", &format!("-max_total_time={}", self.seconds)]);
-            run(cargo.env("PATH", &path).env("WHODID_FUZZ_GO", &executable))?;
+            run(cargo.env("PATH", &path).env("WHODID_FUZZ_GO", &executable).env("WHODID_FUZZ_SERVER", &server))?;
         }
         Ok(())
     }

@@ -18,6 +18,9 @@ clusterName: ""
 record: writes
 # An audit.k8s.io/v1 Policy, in place of `record`: as YAML here, or with --set-file policy=FILE.
 policy: null
+# Which fields each update changed: `safe` with the values on an allow list, `paths` with no values,
+# or `off`. Unless it is off, objects pass through the agent's memory, Secrets too.
+changes: safe
 # What goes to the pod's log beside diagnostics: none, json, text or audit.
 # Whoever may read the log can then read the records.
 output: none

@@ -6,7 +6,7 @@ use super::event::Event;
 
 /// The most events that are held, by number and by the weight of their records.
 const MOST_EVENTS: usize = 10_000;
-const MOST_WEIGHT: usize = 16 << 20;
+const MOST_WEIGHT: usize = 12 << 20;
 
 #[derive(Default)]
 pub struct Window {

@@ -109,5 +109,10 @@ pub fn decode_effects(effects: Vec<disk::Effect>, asked: Option<&ObjectRef>, sta
             changes_cut: row.changes_cut,
         })
     };
-    effects.into_iter().map(decode).collect()
+    // Collecting would make room for four, and nearly every record has one.
+    let mut decoded = Vec::with_capacity(effects.len());
+    for row in effects {
+        decoded.push(decode(row)?);
+    }
+    Ok(decoded)
 }

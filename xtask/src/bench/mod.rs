@@ -1,6 +1,7 @@
 //! Benchmarks. Each compares things within one run; docs/performance.md has the method.
 
 mod agent;
+mod changes;
 mod export;
 mod footprint;
 mod latency;
@@ -32,6 +33,7 @@ pub struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Agent,
+    Changes,
     Probes,
     Latency,
     Footprint,
@@ -52,10 +54,11 @@ impl Args {
         capture::use_optimised()?;
         for part in parts {
             match part {
-                Part::Agent | Part::Probes | Part::Latency | Part::Footprint if !lab::can_trace() => {
+                Part::Agent | Part::Changes | Part::Probes | Part::Latency | Part::Footprint if !lab::can_trace() => {
                     lab::skip("the agent's benchmarks need root")?
                 }
                 Part::Agent => agent::run(self.rounds.into())?,
+                Part::Changes => changes::run(self.rounds.into())?,
                 Part::Probes => probes::run(self.rounds.into())?,
                 Part::Latency => latency::run(self.rounds.into())?,
                 Part::Footprint => footprint::run()?,

@@ -21,7 +21,7 @@ const REQUESTS: usize = 3000;
 const HITS: u32 = 500_000;
 
 /// Microseconds for one hit on a `push`, without the program's own.
-fn trap_cost() -> Result<f64> {
+pub fn trap_cost() -> Result<f64> {
     let folder = tempfile::tempdir()?;
     let (source, program, log) = ["trap.c", "trap", "log"].map(|name| folder.path().join(name)).into();
     fs::write(&source, include_str!("trap.c"))?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use uuid::Uuid;
-use whodid::record::{Client, Effect, ObjectRef, Op, Origin, Record, Request, Time, User};
+use whodid::record::{Change, ChangeOp, Client, Effect, ObjectRef, Op, Origin, Record, Request, Time, User};
 
 const OBJECTS: u64 = 200_000;
 const IDENTITIES: u64 = 500;
@@ -84,11 +84,19 @@ impl Iterator for Generator {
                 address: Some([10, 42, (caller / 250) as u8, (caller % 250) as u8].into()),
                 port: Some(32768 + (random % 28000) as u16),
                 user_agent: "operator/v1.8.2 (linux/amd64) kubernetes/$Format".into(),
+                field_manager: "operator".into(),
                 ..Client::default()
             },
             effects: Some(vec![Effect {
                 resource_version: (80_000_000 + self.count).to_string(),
                 time: Some(time.plus_micros(900)),
+                uid: Uuid::from_u64_pair(1, random % OBJECTS).to_string(),
+                changes: Some(vec![Change {
+                    path: "data.password".into(),
+                    op: ChangeOp::Changed,
+                    from: None,
+                    to: None,
+                }]),
                 ..Effect::new(Op::Updated, object.key())
             }]),
             object: Some(object),

@@ -62,6 +62,8 @@ spec:
             {{- else }}
             - --record={{ .Values.record }}
             {{- end }}
+            {{- /* YAML reads a bare `off` as false, and values that an earlier release kept have none. */}}
+            - --changes={{ eq (toString .Values.changes) "false" | ternary "off" (.Values.changes | default "safe") }}
             - --retention={{ .Values.store.retention }}
             - --max-store-size={{ .Values.store.maxSize }}
             {{- with .Values.store.minFreeSpace }}

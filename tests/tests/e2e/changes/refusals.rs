@@ -13,7 +13,7 @@ use lab::{
 };
 use ring::{
     rand::SystemRandom,
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair},
+    signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair},
 };
 use serde_json::{Value, json};
 
@@ -25,7 +25,8 @@ fn reissued(base: &Base, token: &str, claims: Value) -> Result<Credential> {
     let signed = format!("{header}.{}", BASE64_URL.encode(payload.to_string()));
     let key = rcgen::KeyPair::from_pem(&std::fs::read_to_string(base.folder().join("sa.key"))?)?.serialize_der();
     let random = SystemRandom::new();
-    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &key, &random).map_err(|error| anyhow::anyhow!("{error}"))?;
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_FIXED_SIGNING, &key, &random)
+        .map_err(|error| anyhow::anyhow!("{error}"))?;
     let signature = key.sign(&random, signed.as_bytes()).ok().context("cannot sign")?;
     Ok(Credential::token(format!("{signed}.{}", BASE64_URL.encode(signature))))
 }
@@ -61,7 +62,7 @@ fn refusals_are_named(version: &str, mode: Mode) -> Result<()> {
     let token = scene.cluster.server.service_account("default", "app", "app")?.token.context("no token")?;
     let of_gone_account = scene.cluster.server.service_account("default", "gone", "gone")?;
     admin.delete("/api/v1/namespaces/default/serviceaccounts/gone")?.ok()?;
-    let forged = format!("{}.{}", token.rsplit_once('.').unwrap().0, BASE64_URL.encode([1; 64]));
+    let forged = format!("{}.{}", token.rsplit_once('.').unwrap().0, BASE64_URL.encode([1; 96]));
     for (credential, flaw) in [
         (reissued(base, &token, json!({"exp": 1000, "iat": 1, "nbf": 1}))?, "token-expired"),
         (reissued(base, &token, json!({"nbf": 4_000_000_000_u64}))?, "token-not-yet-valid"),

@@ -61,6 +61,7 @@ fn namespaces_and_bad_values() -> Result<()> {
     for version in [HELM_3, HELM_4] {
         for (value, cause) in [
             ("record=reads", "record"),
+            ("changes=all", "changes"),
             ("store.retention=null", "retention"),
             ("retention=3d", "retention"),
             ("store.maxSize=big", "maxSize"),
@@ -70,6 +71,16 @@ fn namespaces_and_bad_values() -> Result<()> {
             let error = helm(&cluster, version, &format!("template CHART --set {value}")).unwrap_err().to_string();
             says(&error, &["schema", cause]);
         }
+    }
+    // YAML reads a bare `off` as false.
+    fs::write(cluster.base.folder().join("off.yaml"), "changes: off\n")?;
+    for (values, flag) in [
+        ("-f off.yaml", "off"),
+        ("--set changes=off", "off"),
+        ("--set changes=paths", "paths"),
+        ("--set changes=null", "safe"),
+    ] {
+        says(&helm(&cluster, HELM_3, &format!("template CHART {values}"))?, &[&format!("- --changes={flag}\n")]);
     }
     let strict = json!({"metadata": {"name": "strict", "labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
     cluster.server.admin.post("/api/v1/namespaces", &strict)?.ok()?;

@@ -76,6 +76,7 @@ fn attributes_arrive(protocol: &str, with_agent: bool) -> Result<()> {
     });
     if let Some(time) = record["effects"][0].get("time") {
         effect["whodid.effect.time"] = time.clone();
+        effect["whodid.effect.uid"] = json!(reply.meta("uid"));
     }
     assert_eq!(log["attributes"]["whodid.effects"], json!([effect]));
     effect["name"] = json!("whodid.effect");
@@ -87,6 +88,7 @@ fn attributes_arrive(protocol: &str, with_agent: bool) -> Result<()> {
         "whodid.impersonated.name": "deployer", "tls.client.subject": "CN=kubernetes-admin,O=system:masters",
         "tls.client.hash.sha256": text(&record["clientCert"]["sha256"]).to_uppercase(), "k8s.node.name": "cp-1",
         "whodid.id": record["id"], "whodid.verb": "create", "whodid.object.name": "s", "whodid.effect_count": 1,
+        "whodid.client.field_manager": "lab",
     });
     for item in [&span, &log] {
         expected

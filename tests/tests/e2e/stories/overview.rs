@@ -85,7 +85,7 @@ fn one_line_for_each_intent(namespace: &'static str, other: &'static str, versio
     for (filter, users) in [
         ("--user dan", json!(["dan"])),
         ("--field containers[*].image", json!(["ci", "cy"])),
-        ("--resource pods --action deleted --exclude-user cy", json!(["dan"])),
+        ("--resource pods --action deleted --exclude-user cy", json!(["ci", "dan"])),
         ("--humans --tail 1", json!(["dan"])),
     ] {
         let narrowed = room.ask(&format!("changes --since {since} {filter}"))?;

@@ -259,7 +259,8 @@ impl Assembler {
 
 impl Pending {
     fn into_request(self) -> Option<Request> {
-        let Self { mut request, effects, .. } = self;
+        let Self { mut request, mut effects, .. } = self;
+        effects.shrink_to_fit();
         if request.status.is_none() {
             if self.answered && effects.is_empty() && request.possible_effects.is_empty() {
                 return None;

@@ -156,7 +156,9 @@ impl<'a> Causes<'a> {
         match actor {
             Actor::Server if event.is_on_custom_object() => removal::with_definition(lookup, event),
             // The server itself removes a Service's Endpoints, just after the Service.
-            Actor::Server if event.is_removal && event.object.has_type("", "endpoints") => removal::with_service(lookup, event),
+            Actor::Server if event.is_removal && event.object.has_type("", "endpoints") => {
+                removal::with_service(lookup, event)
+            }
             _ if finishes_deletion && actor != Actor::Person => removal::as_asked(lookup, event),
             Actor::Controller("namespace-controller") if !event.object.namespace.is_empty() => {
                 removal::with_namespace(lookup, event)
