@@ -63,10 +63,13 @@ impl FieldPattern {
         starts_with(&path, &self.0) || starts_with(field_path::within_pod_spec(&path), &self.0)
     }
 
-    /// Whether it would match if it began further down the path, and letter case did not count.
+    /// Whether it would match if it began further down the path, and letter case or a slip did not count.
     pub fn is_near(&self, change: &Change) -> bool {
         let last = self.0.iter().rev().find_map(Step::key).unwrap_or_default();
-        change.steps().iter().filter_map(Step::key).any(|key| key.eq_ignore_ascii_case(last))
+        change.steps().iter().filter_map(Step::key).any(|key| {
+            strsim::osa_distance(&key.to_lowercase(), &last.to_lowercase()) <= last.len() / 5
+                || key.ends_with(&format!(".{last}"))
+        })
     }
 
     pub fn is_of_status(&self) -> bool {

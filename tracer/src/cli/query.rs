@@ -196,7 +196,7 @@ impl Changes {
         let targets = targets::parse(&self.objects)?;
         let mut asked = self.question.open()?;
         let each = asked.about_objects(&targets)?;
-        let mut asked = asked.about_requests()?;
+        let mut asked = asked.about_changes()?;
         let Shown { all, tail, printed, watch } = &self.shown;
         let mut answer = changes::changes(&mut asked.archives, &asked.filter, &each, *all)?;
         answer.hints.extend(asked.hints);

@@ -6,8 +6,20 @@
 use super::node::Scalar;
 use crate::record::{ObjectKey, field_path::Step};
 
-/// Nothing under these is shown, not even a number.
-const NEVER: &[&str] = &["annotations", "args", "command", "env"];
+/// Nothing under these is shown, not even a number. The later ones are how custom resources spell the first.
+const NEVER: &[&str] = &[
+    "annotations",
+    "args",
+    "command",
+    "env",
+    "envVars",
+    "envs",
+    "extraArgs",
+    "extraEnv",
+    "extraEnvVars",
+    "extraEnvs",
+    "podAnnotations",
+];
 /// Every string under these is shown, in a built-in type.
 const SELECTORS: &[&str] = &[
     "clusterRoleSelectors",

@@ -40,6 +40,8 @@ pub struct Revision {
 /// The removal of the last revision that a release had.
 pub struct Uninstall {
     pub install: usize,
+    /// It marked the revision as uninstalled, as `--keep-history` does, and removed none.
+    kept_history: bool,
     pub record: Record,
 }
 
@@ -75,7 +77,10 @@ impl Lives {
     fn add(&mut self, record: &Record, effect: &Effect, revision: u32, tiller: bool) {
         let op = effect.op;
         let status = &effect.release_status;
-        if op != Op::Deleted && revision > 1 && self.is_uninstalled() {
+        let has_kept_history = self.is_uninstalled() && self.uninstalls.last().is_some_and(|last| last.kept_history);
+        if has_kept_history && op == Op::Created && revision > 1 {
+            self.earlier_installs += 1;
+        } else if !has_kept_history && op != Op::Deleted && revision > 1 && self.is_uninstalled() {
             // The release goes on, so what looked like its end was Helm pruning a revision older than the recording.
             self.uninstalls.pop();
         }
@@ -96,6 +101,9 @@ impl Lives {
                 tiller,
             }),
             Op::Updated => {
+                if status == "uninstalled" && !self.is_uninstalled() {
+                    self.uninstalls.push(Uninstall { install, kept_history: true, record: record.clone() });
+                }
                 if let Some(made) =
                     self.revisions.iter_mut().rfind(|made| (made.install, made.revision) == (install, revision))
                 {
@@ -107,7 +115,7 @@ impl Lives {
             Op::Deleted => {
                 self.alive.remove(&revision);
                 if self.alive.is_empty() && !self.is_uninstalled() {
-                    self.uninstalls.push(Uninstall { install, record: record.clone() });
+                    self.uninstalls.push(Uninstall { install, kept_history: false, record: record.clone() });
                 }
                 return;
             }

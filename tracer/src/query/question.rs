@@ -301,6 +301,15 @@ impl Asked {
         Ok(self)
     }
 
+    /// Finishes a question about what was changed.
+    pub fn about_changes(self) -> Result<Self> {
+        let has_success = (200..300).any(|status| self.filter.allows_status(status));
+        if !has_success || !crate::archive::allows(&self.filter.actions, |action| action.is_change()) {
+            refuse!("`changes` lists only what was changed, so this --status or --action can match nothing; try `log`");
+        }
+        self.about_requests()
+    }
+
     /// `None` for `-A`.
     fn one_namespace(&self) -> Result<Option<Pattern>> {
         match self.filter.namespaces.as_slice() {

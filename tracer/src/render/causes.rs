@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     query::{
-        causes::{Basis, Chain, End, Unseen},
+        causes::{Basis, Chain, End, Link, Unseen},
         event::Event,
     },
     record::{Action, Owner},
@@ -55,8 +55,10 @@ fn parent(basis: Basis) -> &'static str {
 }
 
 /// The deletion that took the subject with it. Of several owners that went one after the other, it is the topmost.
-pub fn went_with(chain: &Chain, is_pending: bool) -> Option<String> {
-    let link = chain.taken_by()?;
+pub fn went_with(chain: &Chain, is_pending: bool, is_in_headline: bool) -> Option<String> {
+    // The headline has said as much of an owner that its caller deleted.
+    let is_said = |link: &&Link| is_in_headline && link.basis == Basis::Owner && link.event.is(chain.first());
+    let link = chain.taken_by().filter(|link| !is_said(link))?;
     let goes = if is_pending { "is being deleted" } else { "went" };
     let what = match link.basis {
         Basis::Owner => words::one_object(&link.event.object),
@@ -73,6 +75,7 @@ pub fn ending(chain: &Chain) -> Option<String> {
     let unseen = match &chain.end {
         End::Origin => return None,
         End::Autoscaler => return Some("An autoscaler did that, by its metrics and its limits.".into()),
+        End::Expiry => return Some("The Job's ttlSecondsAfterFinished ran out.".into()),
         End::Schedule(None) => return Some("A CronJob's schedule did that.".into()),
         End::Schedule(Some(job)) => return Some(format!("The schedule of {} did that.", owner(job))),
         End::NotSeen(unseen) => unseen,

@@ -1,5 +1,7 @@
 //! The entries of `changes`, one a line.
 
+use std::collections::HashSet;
+
 use super::{
     causes, fields,
     table::{Cell, Column},
@@ -56,8 +58,14 @@ pub fn summary(entry: &Entry, with_namespace: bool, detail: Detail) -> String {
             writes.push(write);
         }
     }
-    // A change with values says more than one without.
-    writes.sort_by_key(|write| !write.changes().iter().any(|change| change.from.is_some() && change.to.is_some()));
+    // A change with values says the most, and an object that came and went again, as a hook does, the least.
+    let objects = |wanted: fn(&Event) -> bool| {
+        entry.writes.iter().filter(|write| wanted(write)).map(|write| &write.object).collect::<HashSet<_>>()
+    };
+    let passing = &objects(|write| write.action == Action::Created) & &objects(|write| write.action.is_deletion());
+    let has_values = |write: &Event| write.changes().iter().any(|change| change.from.is_some() && change.to.is_some());
+    writes
+        .sort_by_cached_key(|write| if has_values(write) { 0 } else { 1 + u8::from(passing.contains(&write.object)) });
     let (most_writes, most_changes) = if detail.wide { (20, usize::MAX) } else { (2, 2) };
     let mut parts: Vec<_> =
         writes.iter().take(most_writes).map(|write| deed(write, with_namespace, most_changes)).collect();
@@ -73,6 +81,7 @@ fn who(entry: &Entry) -> Cell {
     match &entry.end {
         End::Schedule(Some(job)) => format!("schedule of {}", causes::owner(job)).into(),
         End::Autoscaler => "autoscaler".into(),
+        End::Expiry => "time to live".into(),
         End::NotSeen(_) => format!("{} (cause not seen)", words::short_caller(&entry.lead().record)).into(),
         End::Schedule(None) | End::Origin => Caller::of(&entry.lead().record, false).who,
     }
@@ -84,11 +93,16 @@ pub fn columns(changes: &Changes, entries: &[Entry], detail: Detail) -> Vec<Colu
         0 => Cell::default(),
         count => Cell::from(words::count(count as u64, "object")).or_shorter(&count.to_string()),
     });
+    let change = |entry: &Entry| {
+        let cell = Cell::from(summary(entry, with_namespace, detail));
+        // Where room is short, an operation and how it went matter more than its first object.
+        helm_operation(entry).into_iter().fold(cell, |cell, operation| cell.or_shorter(&operation))
+    };
     let callers: Vec<_> = entries.iter().map(|entry| Caller::of(&entry.lead().record, false)).collect();
     let columns = [
         Some(Column::of_times(&entries.iter().map(|entry| entry.writes[0].time).collect::<Vec<_>>())),
         Some(Column::new("WHO", entries.iter().map(who)).shortened_at(1)),
-        Some(Column::new("CHANGE", entries.iter().map(|entry| summary(entry, with_namespace, detail)))),
+        Some(Column::new("CHANGE", entries.iter().map(change)).shortened_at(3)),
         Column::new("FOLLOWED", followed).shortened_at(1).if_any(),
         detail.wide.then(|| Column::new("FROM", callers.iter().map(|caller| &caller.from))),
         Some(Column::new("CLIENT", callers.iter().map(|caller| &caller.client)).dropped_at(2)),

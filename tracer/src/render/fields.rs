@@ -64,7 +64,8 @@ fn what_happened(change: &Change) -> String {
     match (&change.from, &change.to) {
         (Some(Value::Array(from)), Some(Value::Array(to))) if let Some(difference) = difference(from, to) => difference,
         (Some(from), Some(to)) => format!("{} → {}", value(from), value(to)),
-        (Some(only), None) | (None, Some(only)) => format!("{op} {}", value(only)),
+        (Some(item), None) | (None, Some(item)) if item.is_object() => format!("{op} {}", value(item)),
+        (Some(only), None) | (None, Some(only)) => format!("{op} ({})", value(only)),
         (None, None) => op.into(),
     }
 }
@@ -108,6 +109,9 @@ pub fn phrases(changes: &[Change]) -> Vec<String> {
                 let detail = detail.map(|detail| format!(" ({})", value(detail))).unwrap_or_default();
                 phrases.push(format!("{} {}{detail}", short_path(item), <&str>::from(change.op)));
             }
+            None if change.path.ends_with(r#"template.metadata.annotations["kubectl.kubernetes.io/restartedAt"]"#) => {
+                phrases.push(format!("restartedAt {} (a rollout restart)", <&str>::from(change.op)));
+            }
             None if steps.is_empty() => phrases.push(format!("{} {}", change.path, what_happened(change))),
             None => phrases.push(format!("{} {}", short_path(steps), what_happened(change))),
         }
@@ -115,10 +119,28 @@ pub fn phrases(changes: &[Change]) -> Vec<String> {
     phrases
 }
 
-/// The first `most` phrases of an update, and a last one that counts the rest. It is empty if the changes are not known.
+/// Whether it is of an annotation that kubectl or Kubernetes keeps up with any other change.
+fn is_side_effect(change: &Change) -> bool {
+    let key = change.path.strip_prefix("metadata.annotations[\"").unwrap_or_default();
+    [
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "deprecated.daemonset.template.generation",
+        "deployment.kubernetes.io/",
+    ]
+    .iter()
+    .any(|start| key.starts_with(start))
+}
+
+/// The first `most` phrases of an update, and a last one that counts the rest. It is empty if the changes are
+/// not known. Side effects are left out beside other changes, unless `most` is `usize::MAX`.
 pub fn of_effect(effect: &Effect, most: usize) -> Vec<String> {
     let Some(changes) = &effect.changes else { return vec![] };
-    let mut phrases = phrases(changes);
+    let telling: Vec<_> = changes.iter().filter(|change| !is_side_effect(change)).cloned().collect();
+    let mut phrases = phrases(if telling.is_empty() || most == usize::MAX { changes } else { &telling });
+    for owner in effect.owners.iter().filter(|owner| !owner.uid.is_empty()) {
+        let by_name = format!("[{} {}]", owner.kind, owner.name);
+        phrases.iter_mut().for_each(|phrase| *phrase = phrase.replace(&format!("[{}]", owner.uid), &by_name));
+    }
     let more = phrases.len().saturating_sub(most);
     phrases.truncate(most);
     phrases.extend(match (more, effect.changes_cut) {

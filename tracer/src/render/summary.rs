@@ -8,7 +8,7 @@ use super::{
 use crate::{
     archive::{LiveMetadata, Manager},
     query::{
-        causes::{Chain, Workload},
+        causes::{Chain, End, Unseen, Workload},
         coverage::Coverage,
         event::Event,
         history::{Attempt, Doubt, Headline, History, LastWrite, Matched, Story},
@@ -116,8 +116,11 @@ fn why(story: &Story) -> Vec<String> {
     let is_own = |chain: &Chain| story.chain.as_ref().is_some_and(|own| own.subject.is(&chain.subject));
     let of_deletion = story.deletion_chain.as_ref().and_then(|chain| {
         let is_earlier_life = !is_pending && matches!(story.headline, Headline::Written { .. });
-        let went = causes::went_with(chain, is_pending)
-            .or_else(|| causes::ending(chain).filter(|_| !is_own(chain) && !is_pending));
+        let is_collected =
+            matches!(chain.end, End::NotSeen(Unseen::OwnerDeletion { .. } | Unseen::OwnerWasGone { .. }));
+        let ending =
+            || causes::ending(chain).filter(|_| !is_own(chain) && !is_pending && (is_collected || !is_earlier_life));
+        let went = causes::went_with(chain, is_pending, is_own(chain)).or_else(ending);
         went.map(|went| if is_earlier_life { format!("Before that: {went}") } else { went })
     });
     of_deletion.into_iter().chain(story.chain.as_ref().and_then(causes::ending)).collect()
@@ -142,7 +145,7 @@ fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Cov
         ("", _) => vec![format!("Last {verb} {when}{through}{bound}{caveat}.")],
         (_, None) => vec![format!("Last {verb} {when}{through}{bound}{caveat}: {changes}.")],
         (_, Some(_)) => {
-            vec![format!("Last {verb} {when}{through}{bound}{caveat}."), format!("That changed {changes}.")]
+            vec![format!("Last {verb} {when}{through}{bound}{caveat}."), format!("Changes: {changes}.")]
         }
     };
     let has_data = event.object.has_type("", "secrets") || event.object.has_type("", "configmaps");

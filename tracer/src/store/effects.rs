@@ -90,7 +90,7 @@ pub fn encode_effects(effects: &[Effect], asked: Option<&ObjectRef>, start: Time
 }
 
 pub fn decode_effects(effects: Vec<disk::Effect>, asked: Option<&ObjectRef>, start: Time) -> Result<Vec<Effect>> {
-    let decode = |row: disk::Effect| {
+    let decode = |row: disk::Effect| -> Result<Effect> {
         let own = || Some(own_object(asked?).map(String::from));
         let [group, resource, namespace, name] =
             row.object.try_into().ok().or_else(own).context("an effect has no object")?;

@@ -57,8 +57,9 @@ fn update_all(clusters: &[&Cluster], round: usize) -> Result<()> {
         })
     };
     thread::scope(|scope| {
-        let callers =
-            clusters.iter().flat_map(|cluster| (0..CALLERS).map(|caller| scope.spawn(move || update(cluster, caller))));
+        let callers = clusters
+            .iter()
+            .flat_map(|cluster| (0..CALLERS).map(move |caller| scope.spawn(move || update(cluster, caller))));
         callers.collect::<Vec<_>>().into_iter().try_for_each(|caller| caller.join().expect("no caller panics"))
     })
 }

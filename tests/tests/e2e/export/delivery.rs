@@ -135,7 +135,9 @@ fn export_goes_on_without_a_store_and_counts_what_overflows() -> Result<()> {
         collector.wait_for("traces", "whodid.gap.reason", "too slow")?["attributes"]["whodid.gap.lost"],
         lost()?
     );
-    assert_eq!(collector.items()?.len() as u64, sent - lost()? + 1);
+    // Coverage records come by the clock, so a slow machine has some among the others.
+    let counted = collector.items()?.into_iter().filter(|item| item["attributes"]["whodid.kind"] != "coverage");
+    assert_eq!(counted.count() as u64, sent - lost()? + 1);
     wait_until("the lag to go", || Ok(metric(metrics, r#"whodid_export_lag_records{signal="traces"}"#)? == 0))?;
 
     let starved = Proxy::start(&cluster, &format!("{export} --min-free-space 1000PB"))?;

@@ -87,7 +87,10 @@ fn text_fits_the_terminal_and_stays_text() -> Result<()> {
     client.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &named(name))?.ok()?;
     for query in [format!("clusterrole/{name}"), "top --by name,user-agent".into(), "log".into()] {
         let answer = output(scene.command(&query)?.env("COLUMNS", "90"))?;
-        assert!(!answer.contains(|c: char| c.is_control() && c != '\n') && answer.contains(r"\u{9b}"), "{answer:?}");
+        // The narrow table may have dropped the client's column.
+        let wide = output(scene.command(&format!("{query} -o wide"))?.env("COLUMNS", "90"))?;
+        assert!(wide.contains(r"\u{9b}"), "{wide:?}");
+        assert!(![&*answer, &wide].concat().contains(|c: char| c.is_control() && c != '\n'), "{answer:?} {wide:?}");
         let width = |line: &str| line.chars().count() + line.matches('界').count();
         assert!(query == "log" || answer.lines().all(|line| width(line) <= 90), "{answer}");
     }
@@ -100,7 +103,7 @@ fn text_fits_the_terminal_and_stays_text() -> Result<()> {
 
 #[test]
 fn help_completions_and_wrong_usage() -> Result<()> {
-    for command in ["", "history", "log", "top", "helm", "agent", "proxy", "doctor", "completions"] {
+    for command in ["", "history", "changes", "log", "top", "helm", "agent", "proxy", "doctor", "completions"] {
         says(&output(&mut whodid(&format!("{command} --help"))?)?, &["Examples:", "whodid "]);
     }
     for shell in ["bash", "zsh", "fish"] {
@@ -108,7 +111,7 @@ fn help_completions_and_wrong_usage() -> Result<()> {
     }
     for (arguments, cause) in [
         ("agnet", "similar subcommand exists: 'agent'"),
-        ("history secret", "TYPE/NAME"),
+        ("history secret/a b", "TYPE/NAME"),
         ("secret/ns/name", "TYPE/NAME"),
         ("log --since 01/02/2026", "with the year first"),
         ("log --since 1h --until 2h", "--since is later"),

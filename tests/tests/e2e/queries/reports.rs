@@ -41,8 +41,8 @@ fn a_namespace_is_deleted() -> Result<()> {
     scene.kubectl("create configmap settings -n shop")?;
     scene.endpoint.client(&scene.person("tidy")?)?.delete("/api/v1/namespaces/shop")?.ok()?;
     gone(&scene, "/api/v1/namespaces/shop")?;
-    let cause = "Inferred: it went with its namespace shop, which tidy deleted";
-    says(&scene.ask("cm/settings -n shop")?, &["Deleted by service account kube-system/namespace-controller", cause]);
+    let cause = "It went with its namespace shop, which tidy deleted";
+    says(&scene.ask("cm/settings -n shop")?, &["after tidy deleted namespace shop", cause, "namespace-controller"]);
     says(&scene.ask("ns/shop")?, &["Deleted by tidy", "Removed ", "namespace-controller"]);
     Ok(())
 }
@@ -60,11 +60,9 @@ fn the_garbage_collector_follows_a_deletion() -> Result<()> {
     scene.kubectl("create configmap bystander")?;
     scene.kubectl("delete configmap bystander")?;
     gone(&scene, &format!("{PODS}/{pod}"))?;
-    let cause = "The cause was not seen";
-    says(
-        &scene.ask(&format!("pod/{pod}"))?,
-        &["Deleted by service account kube-system/generic-garbage-collector", cause],
-    );
+    let answer = scene.ask(&format!("pod/{pod}"))?;
+    says(&answer, &["after tidy deleted deployment web", "generic-garbage-collector"]);
+    assert!(!answer.contains("kubernetes-admin"), "{answer}");
     Ok(())
 }
 
@@ -105,8 +103,8 @@ fn a_crd_is_deleted() -> Result<()> {
     scene.admin.post(WIDGETS, &widget(json!({"name": "w"})))?.ok()?;
     scene.endpoint.client(&scene.person("tidy")?)?.delete(&format!("{CRDS}/widgets.example.com"))?.ok()?;
     gone(&scene, &format!("{CRDS}/widgets.example.com"))?;
-    let cause = "Inferred: it went with its definition widgets.example.com, which tidy deleted";
-    says(&scene.ask("Widget/w")?, &["Deleted by the API server itself", cause]);
+    let cause = "It went with its definition widgets.example.com, which tidy deleted";
+    says(&scene.ask("Widget/w")?, &["after tidy deleted", cause, "the API server itself"]);
     Ok(())
 }
 
@@ -119,10 +117,10 @@ fn a_deployment_scales_itself_back_up() -> Result<()> {
     scene.kubectl("scale deploy/web --replicas=0")?;
     autoscaler.patch(&format!("{path}/scale"), &json!({"spec": {"replicas": 3}}))?.ok()?;
     scene.admin.patch(&format!("{path}/status"), &json!({"status": {"replicas": 3}}))?.ok()?;
-    let rows = ["updated scale", "kubectl scale", "updated scale", "ops/autoscaler", "updated status"];
+    let rows = ["scaled", "kubectl scale", "scaled", "ops/autoscaler", "updated status"];
     says(
-        &scene.ask("deploy/web")?,
-        &[&["Last changed by service account ops/autoscaler", "through scale"][..], &rows].concat(),
+        &scene.ask("deploy/web --all")?,
+        &[&["Scaled from 0 to 3 by service account ops/autoscaler"][..], &rows].concat(),
     );
     Ok(())
 }
@@ -137,8 +135,8 @@ fn two_controllers_fight() -> Result<()> {
         fighters[n % 2].patch(&format!("{CONFIG_MAPS}/c"), &json!({"data": {"owner": (n % 2).to_string()}}))?.ok()?;
     }
     let answer = scene.ask("cm/c")?;
-    let fight = "service account a/argo and service account b/flux are fighting over it, with 300 changes in";
-    says(&answer, &[fight, "/s)", "updated x150", "a/argo", "updated x150", "b/flux"]);
+    let fight = "service account a/argo and service account b/flux are fighting over data.owner, with 300 changes in";
+    says(&answer, &[fight, "/s)", "updated x150", "b/flux", "updated x149", "a/argo"]);
     assert!(answer.lines().count() < 15, "{answer}");
     Ok(())
 }

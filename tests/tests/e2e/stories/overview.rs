@@ -105,6 +105,10 @@ fn one_line_for_each_intent(namespace: &'static str, other: &'static str, versio
         &release.spares_the_bystander().text,
         &["Revision 5 of shop was made by cy", "as a rollback", "Revision 4, made by bob", "had failed"],
     );
+    says(&lab::process::output(room.command("changes")?.env("COLUMNS", "80"))?, &["revision 4 (failed)"]);
+    crate::checks::refused(&mut room.command("changes --status 403")?, 2, "try `log`");
+    helm("eve", "uninstall shop --keep-history")?;
+    room.ask("helm shop")?.says("It was removed by eve");
     Ok(())
 }
 

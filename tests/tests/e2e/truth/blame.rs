@@ -84,7 +84,7 @@ fn a_narrowed_history_speaks_only_for_the_matching_requests() -> Result<()> {
         answer.starts("Among matching requests").says("alice");
         assert_eq!(answer.each("records", "/user/name"), json!(["alice"]), "{filter}");
     }
-    room.ask("deploy/api")?.starts("Last changed by carol");
+    room.ask("deploy/api")?.starts("Scaled from 2 to 5 by carol");
     Ok(())
 }
 

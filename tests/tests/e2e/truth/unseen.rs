@@ -38,7 +38,7 @@ fn whoever_removes_a_pod_may_only_have_finished_an_unseen_deletion() -> Result<(
     };
     run("before")?;
     asker.delete(&path("before"))?.ok()?;
-    let agent = room.agent("")?;
+    let (agent, blind) = (room.agent("")?, room.agent("--changes off")?);
     run("in-gap")?;
     let agent = in_a_gap(&room, agent, || asker.delete(&path("in-gap"))?.ok().map(drop))?;
     let since = Timestamp::now();
@@ -49,8 +49,11 @@ fn whoever_removes_a_pod_may_only_have_finished_an_unseen_deletion() -> Result<(
 
     let history = |name: &str| ask(&agent, &format!("pod/{name} -n {} --since {since}", room.namespace));
     for name in ["before", "in-gap"] {
-        history(name)?.says("as far as was seen").says("may only have finished").says("no gaps");
+        history(name)?.starts("Removed by finisher").says("was not seen").says("no gaps");
     }
+    // A capture that does not read the pod cannot tell whether its deletion had begun.
+    let unread = ask(&blind, &format!("pod/before -n {} --since {since}", room.namespace))?;
+    unread.says("as far as was seen").says("may only have finished").says("no gaps");
     history("seen")?.starts("Deleted by finisher").never_says("as far as").never_says("may only");
     run("before")?;
     history("before")?.says("after finisher removed it");

@@ -36,7 +36,12 @@ fn a_deletion_that_is_held_up_is_logged_as_asked() -> Result<()> {
 
     let answer = room.ask("log --user operator")?;
     let endings: Vec<_> = answer.text.lines().take(4).filter_map(|line| Some(line.split_once("-> ")?.1)).collect();
-    assert_eq!(endings, ["deletion asked", "deletion asked", "deletion asked", "updated"], "{}", answer.text);
+    assert_eq!(
+        endings,
+        ["deletion asked", "deletion asked", "deletion asked", "updated: metadata.labels.state added (new)"],
+        "{}",
+        answer.text
+    );
     assert_eq!(answer.each("records", "/action"), json!(["deletion asked", "evicted", "deletion asked", "updated"]));
     for (action, names) in [("deleted", json!(["deleted", "evicted", "held"])), ("updated", json!(["labelled"]))] {
         let answer = room.ask(&format!("log --user operator --action {action}"))?;
@@ -74,11 +79,11 @@ fn an_object_that_outlives_the_deletion_of_its_definition_is_only_updated() -> R
         assert_eq!(answer.each("records", "/action"), json!(["created", action]));
     }
     let cause = "with its definition gizmos.held.example.com, which kubernetes-admin deleted";
-    room.ask("gizmos/held")?.says(&format!("it is being deleted {cause}"));
+    room.ask("gizmos/held")?.says(&format!("It is being deleted {cause}"));
     room.person("cleaner")?.patch(&format!("{gizmos}/held"), &json!({"metadata": {"finalizers": null}}))?.ok()?;
     for filter in ["", "--user cleaner"] {
         let answer = room.ask(&format!("gizmos/held {filter}"))?;
-        answer.says("Removed by cleaner").says(&format!("it went {cause}")).never_says("was not seen");
+        answer.says("Removed by cleaner").says(&format!("It went {cause}")).never_says("was not seen");
     }
     Ok(())
 }

@@ -55,13 +55,27 @@ impl<'e> Ledger<'e> {
         self.debts.push(Debt { event, basis, left: count, is_answered: false, active: event.time });
     }
 
-    /// The owner now wants `count` writes fewer than it did, or with `None` it wants none.
-    pub fn forgive(&mut self, mut count: Option<u64>) {
-        for debt in self.debts.iter_mut().rev() {
-            let forgiven = debt.left.zip(count).map(|(left, count)| left.min(count));
-            count = count.map(|count| count - forgiven.unwrap_or(0));
-            debt.left = Some(debt.left.zip(forgiven).map_or(0, |(left, forgiven)| left - forgiven));
+    /// The owner now wants `count` writes fewer than it did.
+    pub fn forgive(&mut self, mut count: u64) {
+        for left in self.debts.iter_mut().rev().filter_map(|debt| debt.left.as_mut()) {
+            let forgiven = count.min(*left);
+            count -= forgiven;
+            *left -= forgiven;
         }
+    }
+
+    pub fn close_uncounted(&mut self) {
+        self.debts.retain(Debt::is_counted);
+    }
+
+    pub fn clear(&mut self) {
+        self.debts.clear();
+    }
+
+    /// Whether anything is owed to another caller than that of `event`, at its time.
+    pub fn is_owed(&mut self, event: &Event) -> bool {
+        self.lapse(event.time);
+        self.debts.iter().any(|debt| !debt.event.has_same_actor(event))
     }
 
     /// Something happened to an object whose loss may be owed for. A StatefulSet waits for its pod's removal.

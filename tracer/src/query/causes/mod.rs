@@ -6,7 +6,9 @@
 mod directive;
 mod ledger;
 mod lookup;
+mod manner;
 mod owned;
+mod past;
 mod removal;
 mod workload;
 
@@ -58,6 +60,8 @@ pub enum End {
     Origin,
     Autoscaler,
     Schedule(Option<Owner>),
+    /// A finished Job's time to live ran out.
+    Expiry,
     NotSeen(Unseen),
 }
 
@@ -165,6 +169,7 @@ impl<'a> Causes<'a> {
             }
             Actor::Controller("generic-garbage-collector") => removal::collected(lookup, event),
             Actor::Controller("horizontal-pod-autoscaler") => Ok(Step::End(End::Autoscaler)),
+            Actor::Controller("ttl-after-finished-controller") => Ok(Step::End(End::Expiry)),
             Actor::Controller("cronjob-controller") => Ok(Step::End(End::Schedule(owner.cloned()))),
             Actor::Controller("endpoint-controller") if event.action.is_deletion() => {
                 removal::with_service(lookup, event)
