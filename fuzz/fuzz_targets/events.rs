@@ -20,7 +20,10 @@ use whodid_ebpf::{
 /// Small numbers, so that events belong together; then the time, the cut bits and the fields.
 type Sketch<'a> = ([u8; 6], u16, u64, u32, Vec<(u8, &'a [u8])>);
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, Vec<([u8; 4], &[u8])>, &[u8])| {
+/// The same for a piece of an object, then its bytes.
+type PieceSketch<'a> = ([u8; 4], &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, Vec<PieceSketch>, &[u8])| {
     let (sketches, pieces, noise) = input;
     let events = sketches.iter().map(|([kind, context, goroutine, depth, flags, losses], code, time, cut, fields)| {
         let header = Header {

@@ -28,14 +28,14 @@ fn cbor_bytes(spec: &Value) -> Vec<u8> {
             Value::Number(number) if let Some(integer) = number.as_i64() => out.i64(integer),
             Value::Number(number) => out.f64(number.as_f64().unwrap()),
             Value::String(text) => out.bytes(text.as_bytes()),
-            Value::Array(items) => out.array(items.len() as u64).map(|out| {
-                items.iter().for_each(|item| write(out, item));
-                out
-            }),
-            Value::Object(fields) => out.map(fields.len() as u64).map(|out| {
-                fields.iter().rev().for_each(|(key, value)| write(out.bytes(key.as_bytes()).unwrap(), value));
-                out
-            }),
+            Value::Array(items) => {
+                out.array(items.len() as u64).unwrap();
+                return items.iter().for_each(|item| write(out, item));
+            }
+            Value::Object(fields) => {
+                out.map(fields.len() as u64).unwrap();
+                return fields.iter().rev().for_each(|(key, value)| write(out.bytes(key.as_bytes()).unwrap(), value));
+            }
         };
     }
     let mut out = minicbor::Encoder::new(cbor::MAGIC.to_vec());

@@ -87,7 +87,7 @@ pub fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
             text.extend(
                 created.iter().flat_map(|event| creation(event, after.as_deref(), caveat, previous, *previous_doubt)),
             );
-            text.extend(idle.as_ref().map(|(last, count)| only_bookkeeping(last, *count, text.is_empty())));
+            text.extend(idle.as_deref().map(|(last, count)| only_bookkeeping(last, *count, text.is_empty())));
             let is_data = story.object.has_type("", "secrets") || story.object.has_type("", "configmaps");
             text.extend(
                 (*is_untouched && *is_surely_last && is_data)

@@ -95,7 +95,10 @@ impl<'e> Past<'e> {
             Directive::Scaled(Some(rise)) if counts_replicas => {
                 ledger.forgive(rise.unsigned_abs());
                 // A rollout goes on deleting after a rise, but after a fall nothing more is to be made.
-                return if is_deletion { () } else { ledger.close_uncounted() };
+                if !is_deletion {
+                    ledger.close_uncounted();
+                }
+                return;
             }
             // With no numbers, a scaling cannot be told from the rollout that it came into.
             Directive::Scaled(None) if self.manner == Manner::Stateful && is_deletion && ledger.is_owed(event) => {

@@ -22,10 +22,11 @@ fn deletion_of(
 ) -> Result<Step> {
     let mut life = Life::default();
     lookup.named(parent)?.iter().filter(|earlier| earlier.precedes(event)).for_each(|earlier| life.add(earlier));
-    let chosen = life.deletion.chosen().filter(|chosen| {
-        !(is_still_there && life.deletion.removed.is_some())
-            && !may_have_missed_a_life(lookup.archives, parent, chosen.time, event.time)
-    });
+    let is_earlier_life = is_still_there && life.deletion.removed.is_some();
+    let chosen = life
+        .deletion
+        .chosen()
+        .filter(|chosen| !is_earlier_life && !may_have_missed_a_life(lookup.archives, parent, chosen.time, event.time));
     Ok(chosen.map_or(Step::unseen(Unseen::Deletion(basis)), |chosen| Step::link(chosen, basis)))
 }
 

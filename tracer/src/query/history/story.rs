@@ -40,7 +40,7 @@ pub enum Headline {
         /// It is a status write or an echo only if nothing else is known of the object.
         changed: Option<Event>,
         /// See [`Life::idle`].
-        idle: Option<(Event, u64)>,
+        idle: Option<Box<(Event, u64)>>,
         /// See [`Deletion::marked`].
         marked: Option<Event>,
         /// No later change can have been missed.
@@ -199,7 +199,7 @@ fn headline(archives: &mut Archives, matching: Life, last: &Event, filter: &Filt
         previous,
         previous_doubt,
         changed,
-        idle: matching.idle,
+        idle: matching.idle.map(Box::new),
         marked: deletion.marked,
     })
 }
