@@ -81,9 +81,19 @@ pub fn readers(node: &mut Node) -> Result<()> {
     says(&node.shell(&fetch(9465))?, &["Connection refused"])
 }
 
-pub fn server_restart(node: &mut Node) -> Result<()> {
-    // Its kubectl would start again and again while the server is away.
+/// An agent goes on without the probes that a kernel rejects, so only their results show that this one takes them.
+pub fn changes_and_causes(node: &mut Node) -> Result<()> {
+    let stranger = node.endpoint.client(&Credential::token("not-a-token"))?;
+    ensure!(stranger.post(SECRETS, &secret("refused"))?.status == 401, "an unknown token was let in");
+    node.kubectl("label pod fleet-7d9c tier=edge")?;
+    // Its kubectl would also start again and again in the next step, while the server is away.
     node.kubectl("delete pod fleet-7d9c --grace-period=1")?;
+    node.wait("the kubelet's delete", |node| Ok(ask(node, "log pod/fleet-7d9c --verb delete")?.contains("kubelet")))?;
+    says(&ask(node, "pod/fleet-7d9c")?, &["Deleted by kubernetes-admin", "labels.tier", "edge"])?;
+    says(&ask(node, "log --status 401 -o json")?, &[r#""refusal":{"#, r#""credential":"#])
+}
+
+pub fn server_restart(node: &mut Node) -> Result<()> {
     let agent = node.ready_pod("whodid")?;
     node.restart_server()?;
     let followed = format!("ready: tracing the API server in process {}\n", node.server()?);
