@@ -15,6 +15,8 @@ use crate::{
 const MAX_GROUPS: u64 = 320;
 const MAX_TABLES: u64 = 4;
 const GROUP_WORDS: usize = 42;
+/// Every page size is a multiple of this.
+const PAGE_BYTES: u64 = 4096;
 /// Smaller control bytes mark a bucket's entry as empty or moved.
 const MIN_TOP_HASH: u8 = 5;
 
@@ -43,6 +45,8 @@ pub struct Scan {
     pub metadata: u64,
     /// A copy, so that a key and its value are from the same instant.
     group: [u64; GROUP_WORDS],
+    /// How many words at the start of `group` could be read.
+    copied: u64,
 }
 
 #[inline(always)]
@@ -124,7 +128,8 @@ pub extern "C" fn scan_entry(slot: u32, index: u64) -> u32 {
     } else {
         (control >= MIN_TOP_HASH, 1 + index * 2, 17 + index * words)
     };
-    if !used {
+    // An entry that was not copied whole stays in `remaining`.
+    if !used || value + 2 > scan.copied {
         return 1;
     }
     let pair = |at: u64| scan.group.get(volatile(&at) as usize..)?.first_chunk::<2>().copied();
@@ -132,6 +137,25 @@ pub extern "C" fn scan_entry(slot: u32, index: u64) -> u32 {
     if visit(slot, Span { data, len }, first, second).is_some() {
         scan.remaining = volatile(&scan.remaining).wrapping_sub(1);
     }
+    1
+}
+
+/// Copies `words` of the group at `address`, and gives 0 if it cannot.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn copy_group(slot: u32, address: u64, words: u64) -> u32 {
+    let Some(scratch) = scratch::of(slot) else { return 0 };
+    let scan = &mut scratch.scan;
+    scan.copied = 0;
+    let count = volatile(&words) as usize;
+    if count == 0 || count > GROUP_WORDS {
+        return 0;
+    }
+    if !bytemuck::bytes_of_mut(&mut scan.group).get_mut(..count * 8).is_some_and(|group| go::read_into(group, address))
+    {
+        return 0;
+    }
+    scan.copied = words;
     1
 }
 
@@ -144,23 +168,24 @@ pub extern "C" fn scan_group(slot: u32) -> u32 {
     if scan.remaining == 0 || scan.budget == 0 || (scan.overflow == 0 && scan.groups == 0) {
         return 0;
     }
-    let words = volatile(&group_words(scan.purpose as u32)) as usize;
-    if words == 0 || words > GROUP_WORDS {
-        return 0;
-    }
+    let words = group_words(scan.purpose as u32);
     scan.budget -= 1;
     let address = if scan.overflow != 0 {
         scan.overflow
     } else {
         let address = scan.next;
-        (scan.next, scan.groups) = (address.wrapping_add(words as u64 * 8), scan.groups.wrapping_sub(1));
+        (scan.next, scan.groups) = (address.wrapping_add(words * 8), scan.groups.wrapping_sub(1));
         address
     };
-    if !bytemuck::bytes_of_mut(&mut scan.group).get_mut(..words * 8).is_some_and(|group| go::read_into(group, address))
-    {
-        return 0;
+    scan.overflow = 0;
+    if copy_group(slot, address, words) == 0 {
+        // Go does not write to the unused part of a new map, so a page there may not exist yet. The
+        // entries before that page and the groups after it still count.
+        copy_group(slot, address, words.min((PAGE_BYTES - address % PAGE_BYTES) / 8));
+    } else if layout!(maps.swiss) == 0 {
+        let last = volatile(&words).wrapping_sub(1) as usize;
+        scan.overflow = scan.group.get(last).map_or(0, volatile);
     }
-    scan.overflow = if layout!(maps.swiss) == 0 { scan.group.get(words - 1).copied().unwrap_or(0) } else { 0 };
     for entry in 0..8 {
         scan_entry(slot, entry);
     }

@@ -1,14 +1,17 @@
 //! Requests made to break a tracer's limits.
 
+use std::process::Command;
+
 use anyhow::Result;
 use lab::{
     audit::text,
     capture::Capture,
     client::Credential,
-    cluster::{Cluster, MANY_GROUPS_TOKEN, TOKEN},
+    cluster::{Base, MANY_GROUPS_TOKEN, TOKEN},
     needs_root,
     objects::*,
-    pki,
+    packages, pki,
+    process::free_port,
     raw::Connection,
 };
 use serde_json::{Value, json};
@@ -17,10 +20,15 @@ use crate::checks::{effects, no_gaps, no_leaks};
 
 fn nothing_hides_a_write(version: &str) -> Result<()> {
     needs_root!();
-    let cluster = Cluster::with_flags(version, &[""; 0])?;
-    let (server, token) = (&cluster.server, Credential::token(TOKEN));
-    let mut agent = Capture::agent(&cluster.base, server, "")?;
-    let mut terminal = Capture::agent(&cluster.base, server, "-o text")?;
+    let base = Base::start()?;
+    // A server that frees nothing puts every map into fresh memory. The pages of a map that it has
+    // not written to yet are then absent, and a probe cannot read them.
+    let mut command = Command::new(packages::server("kube-apiserver", version)?);
+    command.env("GOGC", "off").env("GODEBUG", "disablethp=1");
+    let server = &base.launch(command, free_port()?, &[""; 0])?;
+    let token = Credential::token(TOKEN);
+    let mut agent = Capture::agent(&base, server, "")?;
+    let mut terminal = Capture::agent(&base, server, "-o text")?;
     let create = |credential: &Credential, name: &str, target: &str, headers: &[u8]| -> Result<Value> {
         let head = Connection::open(&server.endpoint, credential)?.send(
             format!("POST {target}"),
@@ -42,19 +50,21 @@ fn nothing_hides_a_write(version: &str) -> Result<()> {
     let record = create(&token, "absolute", &format!("https://me:swordfish@{}{SECRETS}", "h".repeat(5000)), b"")?;
     assert_eq!(json!([record["user"]["name"], record["truncated"]]), json!(["token-user", ["path"]]));
 
-    // These counts catch both kinds of map at many sizes, and in the middle of growing.
-    for count in [1, 5, 6, 7, 9, 13, 14, 27, 53, 105, 200, 209, 417, 800] {
-        let padding = headers(count, &|n| format!("X-Pad-{n}: {n}\r\n"));
-        let record = create(
-            &token,
-            &format!("headers-{count}"),
-            SECRETS,
-            &[b"User-Agent: padded\r\n", padding.as_slice(), b"Kubectl-Session: s\r\n"].concat(),
-        )?;
-        assert_eq!(
-            json!([record["client"]["userAgent"], record["client"]["kubectlSession"], record["truncated"]]),
-            json!(["padded", "s", null])
-        );
+    // These counts catch both kinds of map at many sizes, and in the middle of growing. The rounds
+    // put each size at many places in a page.
+    let mut padded = vec![];
+    for round in 0..30 {
+        for count in [1, 5, 6, 7, 9, 13, 14, 27, 53, 105, 200, 209, 417, 800] {
+            let padding = headers(count, &|n| format!("X-Pad-{n}: {n}\r\n"));
+            let name = format!("headers-{count}-{round}");
+            let head = Connection::open(&server.endpoint, &token)?.send(
+                format!("POST {SECRETS}"),
+                [b"User-Agent: padded\r\n", padding.as_slice(), b"Kubectl-Session: s\r\n"].concat(),
+                &secret(&name).to_string(),
+            )?;
+            assert_eq!(head.status(), 201, "{name}");
+            padded.push(name);
+        }
     }
     let record = create(&token, "flood", SECRETS, &headers(20_000, &|n| format!("X-Pad-{n}: {n}\r\n")))?;
     assert_eq!(record["user"]["name"], "token-user");
@@ -77,7 +87,7 @@ fn nothing_hides_a_write(version: &str) -> Result<()> {
 
     let mut huge = pki::subject("bulky", &["system:masters"]);
     huge.custom_extensions.push(rcgen::CustomExtension::from_oid_content(&[1, 3, 9999, 1], vec![0; 10_000]));
-    let record = create(&Credential::cert(cluster.base.ca.sign(&huge)?), "big-cert", SECRETS, b"")?;
+    let record = create(&Credential::cert(base.ca.sign(&huge)?), "big-cert", SECRETS, b"")?;
     assert_eq!(
         json!([record["user"]["name"], record["clientCert"], record["truncated"]]),
         json!(["bulky", null, ["clientCert"]])
@@ -103,7 +113,18 @@ fn nothing_hides_a_write(version: &str) -> Result<()> {
         .put(lease, &json!({"metadata": created.body["metadata"], "spec": {"holderIdentity": "x"}}))?
         .ok()?;
 
-    no_gaps(&agent.stop()?);
+    let records = agent.stop()?;
+    no_gaps(&records);
+    for name in &padded {
+        let record = records.iter().find(|record| record["object"]["name"] == *name).expect(name);
+        assert_eq!(effects(record), Some(vec![format!("created secrets {name}")]));
+        assert_eq!(json!([record["verb"], record["status"]]), json!(["create", 201]));
+        assert_eq!(
+            json!([record["client"]["userAgent"], record["client"]["kubectlSession"], record["truncated"]]),
+            json!(["padded", "s", null]),
+            "{name}"
+        );
+    }
     assert!(!agent.text()?.contains(renewed.audit_id()));
     terminal.terminate()?;
     assert!(terminal.text()?.contains("with a\u{fffd}\\u{9b}2Jb  -> created"), "{}", terminal.text()?);
