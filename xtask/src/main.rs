@@ -80,6 +80,8 @@ fn test(sudo: bool, arguments: &[String]) -> Result<()> {
     let mut command = lab::cargo();
     command.args(["test", "--locked", "--workspace", "--no-fail-fast", "--"]).args(arguments);
     command.env("WHODID_BIN", lab::capture::binary()?).env("WHODID_LAB_CACHE", lab::packages::cache()?);
+    // A failure's cause then stands beside the test's name, also in a log that is cut short.
+    command.env("RUST_TEST_NOCAPTURE", "1");
     if env::var_os("RUST_TEST_THREADS").is_none() {
         // Each test has a control plane of its own, and spends part of its time waiting.
         command.env("RUST_TEST_THREADS", (std::thread::available_parallelism()?.get() + 1).min(8).to_string());
