@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Serialize, Serializer};
 
-use super::order;
+use super::order::Moment;
 use crate::{
     archive::{Filter, allows},
     k8s::actor::Actor,
@@ -20,8 +20,8 @@ pub struct Event {
     pub outcome: Outcome,
     /// When the object was changed if that is known, and else when the request arrived.
     pub time: Time,
-    /// The resourceVersion of its change, if that is known.
-    version: Option<u64>,
+    /// Its first change of the object, which controllers may answer before it makes its last.
+    pub began: Moment,
     /// The index of the record's last effect on the object.
     effect: Option<usize>,
     /// It took the object out of storage.
@@ -35,7 +35,8 @@ impl Event {
             None => {
                 let Verdict { outcome, action } = record.verdict_on(&object);
                 let time = record.time();
-                Self { time, record, object, action, outcome, version: None, effect: None, is_removal: false }
+                let began = Moment { time, version: None };
+                Self { time, record, object, action, outcome, began, effect: None, is_removal: false }
             }
         }
     }
@@ -48,7 +49,7 @@ impl Event {
             action,
             outcome,
             time: effect.time.unwrap_or(record.time()),
-            version: effect.resource_version.parse().ok(),
+            began: Moment::of(&record, record.first_effect_beside(index).unwrap_or(effect)),
             effect: Some(index),
             is_removal: effect.op == Op::Deleted,
             record,
@@ -142,10 +143,14 @@ impl Event {
         self.record.id() == other.record.id()
     }
 
-    /// Whether it came before `other`: in etcd's order where both have a version, since nodes' clocks differ.
+    /// Whether it began before `other` did.
     pub fn precedes(&self, other: &Self) -> bool {
-        let are_close = self.time.since(other.time).max(other.time.since(self.time)) < order::MOST_SKEW;
-        self.version.zip(other.version).filter(|_| are_close).map_or(self.time < other.time, |(own, other)| own < other)
+        self.began.is_before(other.began)
+    }
+
+    /// Whether it had taken the object out of storage before `other` began.
+    pub fn removed_before(&self, other: &Self) -> bool {
+        self.is_removal && self.effect().is_some_and(|effect| Moment::of(&self.record, effect).is_before(other.began))
     }
 
     pub fn has_action_of(&self, filter: &Filter) -> bool {

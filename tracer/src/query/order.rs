@@ -5,11 +5,31 @@ use std::{collections::HashMap, time::Duration};
 use super::event::Event;
 use crate::{
     archive::Filter,
-    record::{Effect, Record},
+    record::{Effect, Record, Time},
 };
 
 /// After a restore of etcd, versions start again. Clocks are not this far apart.
 pub const MOST_SKEW: Duration = Duration::from_secs(3600);
+
+/// When a change was stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub time: Time,
+    /// Its resourceVersion, if that is known.
+    pub version: Option<u64>,
+}
+
+impl Moment {
+    pub fn of(record: &Record, effect: &Effect) -> Self {
+        Self { time: effect.time.unwrap_or(record.time()), version: effect.resource_version.parse().ok() }
+    }
+
+    /// Goes by etcd's order where both have a version, since nodes' clocks differ.
+    pub fn is_before(self, other: Self) -> bool {
+        let are_close = self.time.since(other.time).max(other.time.since(self.time)) < MOST_SKEW;
+        self.version.zip(other.version).filter(|_| are_close).map_or(self.time < other.time, |(own, other)| own < other)
+    }
+}
 
 /// A change's index among the records, and its resourceVersion.
 struct Place {
@@ -27,9 +47,9 @@ pub fn by_version_of_each(records: &mut [Record], filter: &Filter) {
     within_groups(records, filter, |effect| Some(&effect.object));
 }
 
-/// Orders events that are in order of time. Those with no resourceVersion keep their places.
+/// Orders events that are in order of time by their first changes. Those with no resourceVersion keep their places.
 pub fn events_by_version(events: &mut [Event]) {
-    let version = |event: &Event| event.effect().and_then(|effect| effect.resource_version.parse::<u64>().ok());
+    let version = |event: &Event| event.began.version;
     let is_same_run = |a: &Event, b: &Event| {
         version(a).is_some()
             && version(b).is_some()

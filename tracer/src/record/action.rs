@@ -177,11 +177,15 @@ impl Record {
     /// Whether the deletion of the object of the effect at `index` is known to have been asked for before this
     /// request. One request may both mark a pod and remove it, so its first write to the object decides.
     pub fn was_terminating(&self, index: usize) -> bool {
+        self.first_effect_beside(index).is_some_and(|effect| effect.was_terminating)
+    }
+
+    /// The record's first write to the object of the effect at `index`. A pod's deletion marks it and then removes it.
+    pub fn first_effect_beside(&self, index: usize) -> Option<&Effect> {
         /// A collection delete works on a few objects at a time, so one object's effects are close together.
         const NEARBY: usize = 64;
         let effects = self.effects().get(index.saturating_sub(NEARBY)..=index).unwrap_or_default();
-        let first = effects.iter().find(|effect| effects.last().is_some_and(|own| own.object == effect.object));
-        first.is_some_and(|effect| effect.was_terminating)
+        effects.iter().find(|effect| effects.last().is_some_and(|own| own.object == effect.object))
     }
 
     /// What one of its own effects amounts to.

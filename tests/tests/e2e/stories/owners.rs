@@ -1,7 +1,12 @@
 //! From a controller's write back to the change of its owner.
 
+use std::{
+    sync::{Mutex, mpsc},
+    thread,
+};
+
 use anyhow::Result;
-use lab::{capture::Capture, needs_root, objects::*, packages::LATEST, wait_for, wait_until};
+use lab::{capture::Capture, needs_root, objects::*, packages::LATEST, wait_for, wait_until, webhook};
 use serde_json::{Value, json};
 
 use super::{BYSTANDER, reference, together};
@@ -80,6 +85,43 @@ fn a_replacement_follows_the_loss_of_its_sibling() -> Result<()> {
     room.kubectl_as("carol", &format!("label pod {added} app=debug --overwrite"))?;
     let refill = wait_for("a new pod", || Ok(only_new(&before, room.pods("web", 3)?)))?;
     room.ask(&format!("pod/{refill}"))?.has_causes(&[]).says("The trail ends there");
+    Ok(())
+}
+
+#[test]
+fn a_replacement_that_comes_while_a_webhook_holds_the_deletion_follows_it_too() -> Result<()> {
+    needs_root!();
+    // The pod garbage collector would remove the pod before the request does.
+    let room = Room::alone_with_controllers("held", "deployment,replicaset,serviceaccount")?;
+    // A pod with no node is marked and then removed by one request, and the webhook is asked before each.
+    let (release, released) = mpsc::channel::<()>();
+    let released = Mutex::new(released);
+    webhook::install(&room.scene.cluster, "validating", room.namespace, move |request| {
+        request["oldObject"]["metadata"].get("deletionTimestamp")?;
+        _ = released.lock().unwrap().recv();
+        None
+    })?;
+    let mut web = deployment("web");
+    web["spec"]["template"]["metadata"]["labels"]["hooked"] = json!("true");
+    room.person("founder")?.post(&room.path("apps/v1", "deployments"), &web)?.ok()?;
+    let first = room.pods("web", 2)?;
+
+    let replacement = thread::scope(|scope| -> Result<String> {
+        let deletion = scope.spawn(|| room.person("bob")?.delete(&room.core(&format!("pods/{}", first[0])))?.ok());
+        let replacement = only_new(&first, room.pods("web", 3)?).unwrap();
+        // The deletion has no record yet.
+        room.ask(&format!("pod/{replacement}"))?.has_causes(&[]);
+        drop(release);
+        deletion.join().unwrap()?;
+        Ok(replacement)
+    })?;
+    room.ask(&format!("pod/{replacement}"))?.has_causes(&["sibling pods bob"]).never_says("founder");
+
+    // That creation has answered the loss, so the next one is somebody else's.
+    let before = room.pods("web", 2)?;
+    room.kubectl_as("alice", "scale deploy/web --replicas=3")?;
+    let added = only_new(&before, room.pods("web", 3)?).unwrap();
+    room.ask(&format!("pod/{added}"))?.has_causes(&SCALED_BY_ALICE).never_says("bob");
     Ok(())
 }
 

@@ -27,6 +27,15 @@ pub struct Stage {
     scene: Scene,
 }
 
+impl Stage {
+    fn with_controllers(names: &str) -> Result<Self> {
+        let scene = Scene::start(Mode::Agent, "")?;
+        // The garbage collector looks for new types only twice a minute.
+        scene.cluster.server.install_widgets()?;
+        Ok(Self { _controllers: Some(scene.cluster.controllers(names)?), scene })
+    }
+}
+
 impl Deref for Stage {
     type Target = Scene;
 
@@ -63,13 +72,16 @@ impl Room {
     /// On a control plane whose controllers run, and which has Widgets.
     pub fn with_controllers(namespace: &'static str) -> Result<Self> {
         static BUSY: Shared = Mutex::new(Weak::new());
-        let start = || {
-            let scene = Scene::start(Mode::Agent, "")?;
-            // The garbage collector looks for new types only twice a minute.
-            scene.cluster.server.install_widgets()?;
-            Ok(Stage { _controllers: Some(scene.cluster.controllers("*")?), scene })
-        };
-        let room = Self::on(share(&BUSY, start)?, namespace)?;
+        Self::on_busy(share(&BUSY, || Stage::with_controllers("*"))?, namespace)
+    }
+
+    /// On a control plane that no other test uses, with the named controllers.
+    pub fn alone_with_controllers(namespace: &'static str, names: &str) -> Result<Self> {
+        Self::on_busy(Arc::new(Stage::with_controllers(names)?), namespace)
+    }
+
+    fn on_busy(scene: Arc<Stage>, namespace: &'static str) -> Result<Self> {
+        let room = Self::on(scene, namespace)?;
         room.wait_until_there(&room.core("serviceaccounts/default"))?;
         Ok(room)
     }

@@ -88,7 +88,8 @@ impl<'a> Lookup<'a> {
             lacking_changes: true,
             ..Filter::default()
         };
-        let between = filter.between(Some(earlier.time.min(later.time)), Some(earlier.time.max(later.time)));
+        let from = earlier.began.time.min(later.began.time);
+        let between = filter.between(Some(from), Some(earlier.time.max(later.time)));
         let coverage = Coverage::of(self.archives, &between.doing(&Action::CHANGES), Claim::Attempts);
         let hides_writes = |limit: &Limit| {
             !matches!(

@@ -121,7 +121,7 @@ pub fn collected(lookup: &mut Lookup, event: &Event) -> Result<Step> {
         };
         // A controller may not yet know that the owner is gone. Anyone else has restored an old manifest.
         let named_by = own().rfind(names_it).filter(|naming| !naming.actor().is_built_in());
-        if let Some(named_by) = named_by.filter(|naming| life().any(|end| end.is_removal && end.precedes(naming))) {
+        if let Some(named_by) = named_by.filter(|naming| life().any(|end| end.removed_before(naming))) {
             return Ok(Step::unseen(Unseen::OwnerWasGone { owner, named_by: named_by.clone() }));
         }
         if own().next().is_none() && may_have_missed_a_life(lookup.archives, &event.object, asked.time, event.time) {
