@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::{ApiServer, Base},
-    process::{Process, Signal},
+    process::{Process, Signal, free_port},
     wait_for,
 };
 
@@ -97,7 +97,7 @@ pub fn folder_bytes(folder: &Path) -> Result<u64> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
 }
 
-/// A running `whodid agent` or `whodid proxy`.
+/// A running `whodid agent`, `whodid proxy` or `whodid webhook`.
 pub struct Capture {
     pub process: Process,
     pub data_dir: PathBuf,
@@ -129,6 +129,12 @@ impl Capture {
             &mut whodid(&format!("agent --pid {} {flags}", server.process.pid()))?,
             &base.fresh_path("data"),
         )
+    }
+
+    /// The webhook, which registers itself on a loopback port.
+    pub fn webhook(base: &Base, kubeconfig: &Path, flags: &str) -> Result<Self> {
+        let mut command = whodid(&format!("webhook --register https://127.0.0.1:{} {flags}", free_port()?))?;
+        Self::start(base, command.arg("--kubeconfig").arg(kubeconfig), &base.fresh_path("data"))
     }
 
     pub fn text(&self) -> Result<String> {

@@ -11,6 +11,7 @@ pub mod dice;
 pub mod edits;
 pub mod expected;
 pub mod forward_proxy;
+pub mod gate;
 pub mod go;
 pub mod helm;
 pub mod issuer;

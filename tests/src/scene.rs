@@ -17,6 +17,7 @@ use crate::{
 pub enum Mode {
     Agent,
     Proxy,
+    Webhook,
 }
 
 pub struct Scene {
@@ -37,8 +38,11 @@ impl Scene {
         let flags = format!("--node-name cp-1 {flags}");
         let Proxy { capture, endpoint, kubeconfig } = match mode {
             Mode::Proxy => Proxy::start(&cluster, &flags)?,
-            Mode::Agent => Proxy {
-                capture: Capture::agent(&cluster.base, &cluster.server, &flags)?,
+            Mode::Agent | Mode::Webhook => Proxy {
+                capture: match mode {
+                    Mode::Agent => Capture::agent(&cluster.base, &cluster.server, &flags)?,
+                    _ => Capture::webhook(&cluster.base, &cluster.kubeconfig()?, &flags)?,
+                },
                 endpoint: cluster.server.endpoint.clone(),
                 kubeconfig: cluster.kubeconfig()?,
             },

@@ -14,7 +14,7 @@ use crate::{metrics::Metrics, plain_http, shutdown::Shutdown};
 
 /// What keeps each part of the program from being ready. Clones share it.
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<Mutex<BTreeMap<&'static str, &'static str>>>);
+pub struct Readiness(Arc<Mutex<BTreeMap<&'static str, String>>>);
 
 /// One part's say in [`Readiness`].
 #[derive(Clone)]
@@ -41,11 +41,11 @@ impl Readiness {
 }
 
 impl Part {
-    pub fn set(&self, state: Result<(), &'static str>) {
+    pub fn set(&self, state: Result<(), &str>) {
         let mut obstacles = self.readiness.0.lock();
         match state {
             Ok(()) => obstacles.remove(self.name),
-            Err(obstacle) => obstacles.insert(self.name, obstacle),
+            Err(obstacle) => obstacles.insert(self.name, obstacle.into()),
         };
     }
 }

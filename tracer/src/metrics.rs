@@ -19,6 +19,8 @@ pub struct Metrics {
     lost: Labelled<Counter>,
     lacking_changes: Labelled<Counter>,
     pub probe_events: Counter,
+    pub reviews: Labelled<Counter>,
+    pub unwatched_types: Gauge,
     pub exported: Labelled<Counter>,
     export_lag: Labelled<Gauge>,
     /// The lag is worked out from these when it is asked for, since a blocked exporter cannot say.
@@ -79,6 +81,12 @@ impl Metrics {
             self.lacking_changes.clone(),
         );
         registry.register("probe_events", "Events that were read from the probes", self.probe_events.clone());
+        registry.register("reviews", "Calls of the webhook, by result", self.reviews.clone());
+        registry.register(
+            "unwatched_types",
+            "Types whose writes the webhook cannot confirm",
+            self.unwatched_types.clone(),
+        );
         registry.register("exported_records", "Records that the OTLP collector took, by signal", self.exported.clone());
         registry.register(
             "export_lag_records",

@@ -14,3 +14,4 @@ mod proxy;
 mod queries;
 mod stories;
 mod truth;
+mod webhook;

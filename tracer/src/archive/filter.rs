@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     k8s::{self, resources::Resource},
-    record::{Action, Effect, ObjectKey, ObjectRef, Record, Request, Time, Verb, is_same_text},
+    record::{Action, Effect, ObjectKey, ObjectRef, Record, Request, Time, User, Verb, is_same_text},
 };
 
 static NO_REQUEST: LazyLock<Request> = LazyLock::new(Request::default);
@@ -192,6 +192,12 @@ impl Filter {
                 > 0
     }
 
+    /// Whether it chooses by something that a review does not have. There a patch is an update.
+    pub fn needs_request_details(&self) -> bool {
+        let splits_updates = self.verbs.contains(&Verb::Update) != self.verbs.contains(&Verb::Patch);
+        splits_updates || self.statuses.len() + self.user_agents.len() + self.source_ips.len() > 0
+    }
+
     /// Whether it asks in so many words for status writes or conflicts, which answers otherwise fold.
     pub fn asks_for_routine(&self) -> bool {
         let is_report = |ty: &Type| ty.is("", "events") || ty.is("coordination.k8s.io", "leases");
@@ -209,7 +215,7 @@ impl Filter {
     /// Whether the record passes the filters on who called, and how.
     pub fn has_caller(&self, record: &Record) -> bool {
         let request = record.request().unwrap_or(&NO_REQUEST);
-        let is_user = |name: &Pattern| request.users().any(|user| name.matches(&user.name));
+        let is_user = |name: &Pattern| request.users().flat_map(User::names).any(|own| name.matches(own));
         allows(&self.verbs, |verb| *verb == request.verb)
             && allows(&self.users, is_user)
             && !self.excluded_users.iter().any(is_user)

@@ -148,7 +148,7 @@ impl Local {
             for entry in chunk {
                 position = entry.position;
                 match entry.record {
-                    _ if position.seq > plan.last_seq => {}
+                    _ if position.seq > plan.last_seq || entry.replaced_by.is_some_and(|by| by <= plan.last_seq) => {}
                     None => unreadable += 1,
                     Some(record) if plan.filter.matches(&record) => {
                         if visit(record).is_break() {
@@ -201,7 +201,8 @@ impl Local {
             let chunk = self.reader.before(position, filter.since.unwrap_or(Time::MIN), CHUNK)?;
             let Some(last) = chunk.last() else { break };
             position = last.position;
-            for record in chunk.into_iter().filter_map(|entry| entry.record).filter(|record| filter.matches(record)) {
+            let current = chunk.into_iter().filter(|entry| entry.replaced_by.is_none());
+            for record in current.filter_map(|entry| entry.record).filter(|record| filter.matches(record)) {
                 if left == 0 || visit(record).is_break() {
                     return Ok(PageEnd::default());
                 }

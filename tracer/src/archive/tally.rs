@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Filter;
 use crate::{
     k8s,
-    record::{ObjectKey, Op, Record, Time},
+    record::{ObjectKey, Op, Record, Time, User},
 };
 
 pub const BUCKETS: usize = 20;
@@ -44,6 +44,7 @@ pub enum By {
     Pod,
     FieldManager,
     Refusal,
+    Person,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -92,6 +93,10 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
     let request = record.request();
     Some(match by {
         By::User => request?.user.as_ref()?.name.clone(),
+        By::Person => {
+            let named = request?.users().filter_map(User::person).last();
+            named.or(request?.user.as_ref().map(|user| user.name.as_str()))?.into()
+        }
         By::Verb => request?.verb.to_string(),
         By::Resource => {
             object.map(|key| k8s::qualified(ObjectKey::stored_group(&key.group, &key.resource), &key.resource))?

@@ -2,11 +2,13 @@
 
 #[cfg(feature = "ebpf")]
 pub mod ebpf;
+mod listen;
 pub mod proxy;
+pub mod webhook;
 
 use std::sync::Arc;
 
-use crate::{health, metrics::Metrics, pipeline::Pipeline, record::Stretch};
+use crate::{health, k8s, kubeconfig::Selected, metrics::Metrics, pipeline::Pipeline, record::Stretch};
 
 /// What every capture is given.
 #[derive(Clone)]
@@ -17,4 +19,11 @@ pub struct Recorder {
     pub readiness: health::Part,
     /// What earlier runs recorded in the same store.
     pub earlier: Arc<[Stretch]>,
+}
+
+/// Names the cluster by the kubeconfig's certificate authority, or in a pod with no kubeconfig by the pod's.
+fn authority(selected: Option<&Selected>) -> Option<Arc<str>> {
+    const POD_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
+    let of_pod = || k8s::authority::names(&std::fs::read(POD_CA).unwrap_or_default());
+    selected.map_or_else(of_pod, Selected::authorities).into_iter().next()
 }

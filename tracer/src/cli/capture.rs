@@ -1,4 +1,4 @@
-//! The flags that both captures share.
+//! The flags that all captures share.
 
 use std::{
     io::{self, IsTerminal},
@@ -52,7 +52,7 @@ pub struct Args {
     /// The cluster's name in each record [default: one made from its certificate authority]
     #[arg(long, value_name = "NAME", value_parser = values::cluster_name)]
     cluster_name: Option<String>,
-    /// The folder for the store [default: /var/lib/whodid; for the proxy, one for each cluster in your state folder]
+    /// The folder for the store [default: /var/lib/whodid; with a kubeconfig, one for each cluster in your state folder]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// Keep no store
@@ -123,7 +123,6 @@ enum Changes {
 
 impl Args {
     /// `None` if no objects are to be read.
-    #[cfg(all(feature = "ebpf", target_os = "linux"))]
     pub fn changes(&self) -> Option<crate::diff::Values> {
         match self.changes {
             Changes::Safe => Some(crate::diff::Values::Safe),

@@ -15,6 +15,7 @@ mod question;
 mod targets;
 mod times;
 mod values;
+mod webhook;
 
 use std::{
     env,
@@ -54,6 +55,7 @@ enum Command {
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Agent(agent::Args),
     Proxy(proxy::Args),
+    Webhook(webhook::Args),
     #[cfg(feature = "ebpf")]
     Doctor(doctor::Args),
     /// Print a completion script for a shell
@@ -155,6 +157,7 @@ fn run(command: Command) -> Result<()> {
         #[cfg(all(feature = "ebpf", target_os = "linux"))]
         Command::Agent(args) => args.run(),
         Command::Proxy(args) => args.run(),
+        Command::Webhook(args) => args.run(),
         #[cfg(feature = "ebpf")]
         Command::Doctor(args) => args.run(),
     }

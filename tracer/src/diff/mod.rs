@@ -1,5 +1,5 @@
 //! From the stored versions of an object to what a record says of it: its uid, its owners and the
-//! fields that changed. Objects' contents go no further than this module, and only [`safe`] lets a value out.
+//! fields that changed. Only [`safe`] lets a value of an object into a record.
 
 mod cbor;
 mod compare;

@@ -77,6 +77,9 @@ pub fn event(request: &Request) -> AuditEvent<'_> {
         ("whodid/field-manager", Some(request.client.field_manager.clone()).filter(|name| !name.is_empty())),
         ("whodid/mutated-by", Some(request.mutated_by.join(",")).filter(|names| !names.is_empty())),
         ("whodid/refusal", as_json(json!(request.refusal))),
+        ("whodid/review", request.review.map(|review| <&str>::from(review).into())),
+        ("whodid/replaces", request.replaces.map(|id| id.to_string())),
+        ("whodid/candidates", as_json(json!(request.candidates)).filter(|_| !request.candidates.is_empty())),
         ("whodid/effects", as_json(json!(request.effects))),
         (
             "whodid/possible-effects",

@@ -153,6 +153,7 @@ impl Pipeline {
             searching_since: None,
             aggregated: false,
             guarantees,
+            reach: None,
             policy: Arc::new(serde_json::to_value(self.policy()).unwrap_or_default()),
         }
     }
@@ -173,6 +174,11 @@ impl Pipeline {
             self.distribute(Record::Coverage(stretch.clone()));
         }
         self.outlets.iter().for_each(|outlet| outlet.vouch(stretch));
+    }
+
+    /// Whether a question waited for coverage when a capture last vouched.
+    pub fn is_awaited(&self) -> bool {
+        self.outlets.iter().any(|outlet| outlet.is_awaited())
     }
 
     fn is_coverage_record_due(&self, stretch: &Stretch) -> bool {

@@ -48,6 +48,8 @@ struct Queue {
     coverage: Vec<Stretch>,
     /// A stretch has begun or ended, which is written without delay.
     has_news: bool,
+    /// What the sink said when it was last asked whether someone waits for it.
+    is_awaited: bool,
     phase: Phase,
 }
 
@@ -186,13 +188,20 @@ impl Outlet {
         }
     }
 
+    pub fn is_awaited(&self) -> bool {
+        self.queue.lock().is_awaited
+    }
+
     /// Waits until there is something to write and it is time to. A write costs far more than a
     /// record, and most of all on a core that the server has just had, so writes are kept apart.
     fn wait_for_turn(&self, queue: &mut MutexGuard<Queue>, sink: &dyn Sink, last_write: Instant) {
         let mut first_seen = None;
         while queue.phase == Phase::Open && queue.weight < QUEUE_BYTES / 2 && !queue.has_news {
-            if !queue.coverage.is_empty() && MutexGuard::unlocked(queue, || sink.is_awaited()) {
-                return;
+            if !queue.coverage.is_empty() {
+                queue.is_awaited = MutexGuard::unlocked(queue, || sink.is_awaited());
+                if queue.is_awaited {
+                    return;
+                }
             }
             // The lock was open for a moment, so all is looked at again before the wait.
             let due = if queue.phase != Phase::Open || queue.has_news {

@@ -14,6 +14,8 @@ const STORED_NAME_BYTES: usize = 2048;
 const LIST_ITEMS: usize = 256;
 /// The most owners of one object.
 const OWNERS: usize = 32;
+/// The most callers who may have made one change.
+const CANDIDATES: usize = 16;
 /// For one user's groups together, and for the extras together.
 const LIST_BYTES: usize = 32 << 10;
 
@@ -96,6 +98,9 @@ impl Cuts {
     }
 
     fn user(&mut self, field: &str, user: &mut Arc<User>) {
+        if user.has_opaque_extras() {
+            Arc::make_mut(user).drop_opaque_extras();
+        }
         // Records share their users, so one that is well within every limit is not copied.
         let bytes = user.listed_texts().map(|text| 4 + text.len()).sum::<usize>();
         if user.name.len() + user.uid.len() + bytes <= TEXT_BYTES {
@@ -131,13 +136,16 @@ impl Cuts {
 
 /// Every cut field is named in `truncated`.
 pub fn sanitize(request: &mut Request, redaction: Redaction) {
-    request.client.field_manager = k8s::field_manager(request);
+    if request.client.field_manager.is_empty() {
+        request.client.field_manager = k8s::field_manager(request);
+    }
     // The pattern names every field, so that no new one is missed.
     #[rustfmt::skip]
     let Request {
         audit_id, method, path, query, verb, object, user, impersonated, client_cert, client, effects, possible_effects,
-        mutated_by, refusal,
+        mutated_by, refusal, candidates,
         schema: _, id: _, time: _, duration_micros: _, folded: _, origin: _, dry_run: _, status: _, truncated: _,
+        review: _, replaces: _,
     } = request;
     let mut cuts = Cuts::default();
     // Redaction comes first, since it can lengthen a query, and a cut could hide what it looks for.
@@ -154,6 +162,9 @@ pub fn sanitize(request: &mut Request, redaction: Redaction) {
     object.iter_mut().for_each(|object| cuts.object(object));
     user.iter_mut().for_each(|user| cuts.user("user", user));
     impersonated.iter_mut().for_each(|user| cuts.user("impersonated", user));
+    cuts.note("candidates", candidates.len() > CANDIDATES);
+    candidates.truncate(CANDIDATES);
+    candidates.iter_mut().for_each(|user| cuts.user("candidates", user));
     client_cert.iter_mut().for_each(|certificate| cuts.certificate(certificate));
     cuts.client(client);
     cuts.note("mutatedBy", cut_list(mutated_by, &mut { LIST_BYTES }));

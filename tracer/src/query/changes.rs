@@ -23,7 +23,7 @@ use super::{
 use crate::{
     archive::{Archives, Filter, allows},
     k8s::actor::Actor,
-    record::{Action, ObjectKey, Op, Record},
+    record::{Action, ObjectKey, Op, Record, User},
 };
 
 /// A Helm operation may wait this long for its objects between two writes.
@@ -65,8 +65,20 @@ pub struct Folded {
 /// What the writes of one entry have in common.
 #[derive(Eq, Hash, PartialEq)]
 enum Together {
-    Session { user: Option<String>, session: String },
-    Connection { user: Option<String>, address: Option<IpAddr>, port: Option<u16> },
+    Session {
+        user: Option<String>,
+        session: String,
+    },
+    Connection {
+        user: Option<String>,
+        address: Option<IpAddr>,
+        port: Option<u16>,
+    },
+    /// A webhook knows no connection, and Helm only by its field manager.
+    Manager {
+        user: Option<Arc<User>>,
+        namespace: String,
+    },
     Record(Option<Uuid>),
 }
 
@@ -74,7 +86,7 @@ impl Entry {
     /// The write that says most about it: the one that made or ended a Helm revision, or else its first.
     pub fn lead(&self) -> &Event {
         let mut of_release = self.writes.iter().filter(|write| helm::revision_in(&write.object).is_some());
-        let made = of_release.clone().find(|write| write.action == Action::Created);
+        let made = of_release.clone().find(|write| makes_revision(write));
         made.or(of_release.next()).unwrap_or(&self.writes[0])
     }
 
@@ -89,10 +101,9 @@ impl Entry {
 
     /// Whether a write from the same session or connection is still a part of it.
     fn goes_on_with(&self, write: &Event, together: &Together) -> bool {
-        let makes_revision =
-            |write: &Event| write.action == Action::Created && helm::revision_in(&write.object).is_some();
-        let is_next_operation = || makes_revision(write) && self.writes.iter().any(makes_revision);
-        !matches!(together, Together::Connection { .. })
+        let begins = |write: &Event| makes_revision(write) || helm::begins_uninstall(write);
+        let is_next_operation = || begins(write) && self.writes.iter().any(begins);
+        !matches!(together, Together::Connection { .. } | Together::Manager { .. })
             || !(is_next_operation() || self.writes.last().is_some_and(|last| write.time.since(last.time) > HELM_PAUSE))
     }
 }
@@ -108,9 +119,17 @@ impl Together {
             Some(client) if client.user_agent.to_lowercase().starts_with("helm") && client.port.is_some() => {
                 Self::Connection { user, address: client.address, port: client.port }
             }
+            Some(client) if client.user_agent.is_empty() && client.field_manager.eq_ignore_ascii_case("helm") => {
+                let user = write.request().and_then(|request| request.user.clone());
+                Self::Manager { user, namespace: write.object.namespace.clone() }
+            }
             _ => Self::Record(write.record.id()),
         }
     }
+}
+
+pub fn makes_revision(write: &Event) -> bool {
+    (write.action == Action::Created || write.is_admitted_create()) && helm::revision_in(&write.object).is_some()
 }
 
 fn is_routine(event: &Event) -> bool {
@@ -144,8 +163,14 @@ fn join_bursts(entries: Vec<Entry>) -> Vec<Entry> {
     for entry in entries {
         let lead = entry.lead();
         let is_one_request = matches!(Together::of(lead), Together::Record(_));
-        let kind =
-            (lead.user().map(String::from), lead.action, lead.object.group.clone(), lead.object.resource.clone());
+        let person = lead.request().and_then(|request| request.user.as_ref()?.person()).map(String::from);
+        let kind = (
+            lead.user().map(String::from),
+            person,
+            lead.action,
+            lead.object.group.clone(),
+            lead.object.resource.clone(),
+        );
         let is_running = |index: &usize| {
             runs[*index].last().is_some_and(|last: &Entry| lead.time.since(last.lead().time) <= burst::PAUSE)
         };

@@ -8,7 +8,7 @@ use super::order::Moment;
 use crate::{
     archive::{Filter, allows},
     k8s::actor::Actor,
-    record::{Action, Change, Effect, Intent, ObjectKey, Op, Outcome, Record, Request, Time, Verb, Verdict},
+    record::{Action, Change, Effect, Intent, ObjectKey, Op, Outcome, Record, Request, Review, Time, Verb, Verdict},
 };
 
 #[derive(Clone, Debug)]
@@ -88,6 +88,20 @@ impl Event {
     /// The record's last write to the object.
     pub fn effect(&self) -> Option<&Effect> {
         self.record.effects().get(self.effect?)
+    }
+
+    /// What it would store, if it was admitted and nothing has shown whether it did.
+    pub fn admitted(&self) -> Option<&Effect> {
+        self.request()?.admitted()
+    }
+
+    pub fn is_admitted_create(&self) -> bool {
+        self.admitted().is_some_and(|effect| effect.op == Op::Created)
+    }
+
+    /// Whether it is a stored change that a webhook could not tie to one caller.
+    pub fn lacks_caller(&self) -> bool {
+        self.request().is_some_and(|request| request.review.is_some() && request.user.is_none())
     }
 
     /// Empty if it is not known.
@@ -180,13 +194,15 @@ impl Event {
     pub fn is_conflict(&self) -> bool {
         let is_stale =
             |request: &Request| request.status == Some(409) && matches!(request.verb, Verb::Update | Verb::Patch);
-        self.action == Action::Refused && self.request().is_some_and(is_stale)
+        self.action == Action::Refused && self.request().is_some_and(|request| is_stale(request) || was_outrun(request))
     }
 
     /// Whether one of Kubernetes' own parts came too late or had nothing to report, as they do all day.
     pub fn is_routine_attempt(&self) -> bool {
         let status = self.request().and_then(|request| request.status);
-        let came_late = self.action == Action::Refused && matches!(status, Some(404 | 409));
+        let review = self.request().and_then(|request| request.review);
+        let came_late = (self.action == Action::Refused && matches!(status, Some(404 | 409)))
+            || review.is_some_and(|review| !review.is_accepted());
         self.actor().is_built_in() && (came_late || (self.action == Action::NoChange && self.is_status()))
     }
 
@@ -200,7 +216,7 @@ impl Event {
     pub fn chose_deletion(&self) -> bool {
         match self.effect {
             Some(index) => crate::k8s::deletion::is_chosen(&self.record, index),
-            None => self.action.is_deletion(),
+            None => self.action.is_deletion() && !self.admitted().is_some_and(|effect| effect.was_terminating),
         }
     }
 
@@ -237,6 +253,10 @@ impl Event {
     pub fn removed_finalizer(&self) -> bool {
         self.is_removal && self.request().is_some_and(|request| request.intent() == Intent::Write)
     }
+}
+
+fn was_outrun(request: &Request) -> bool {
+    request.review == Some(Review::Outrun)
 }
 
 impl Serialize for Event {

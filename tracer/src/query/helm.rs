@@ -7,13 +7,14 @@ use serde::Serialize;
 
 use super::{
     coverage::{Claim, Coverage},
+    event::Event,
     hints::{self, Hint},
     order,
 };
 use crate::{
     archive::{Archives, By, Filter, Name, Pattern, Type},
     k8s::split_revision,
-    record::{Action, Effect, ObjectKey, Op, Record},
+    record::{Action, Effect, ObjectKey, Op, Record, Request},
 };
 
 /// Helm 3 puts this before a release's name, and Helm 2 nothing.
@@ -33,6 +34,9 @@ pub struct Revision {
     pub operation: String,
     /// Its status has been `failed`, whatever it is now.
     pub failed: bool,
+    /// The write that made it, or that gave it its status, is only known to have been admitted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
     /// With Helm 2 the caller is Tiller, and the person is not visible.
     pub tiller: bool,
 }
@@ -77,6 +81,7 @@ impl Lives {
     fn add(&mut self, record: &Record, effect: &Effect, revision: u32, tiller: bool) {
         let op = effect.op;
         let status = &effect.release_status;
+        let unconfirmed = record.request().and_then(Request::admitted).is_some();
         let has_kept_history = self.is_uninstalled() && self.uninstalls.last().is_some_and(|last| last.kept_history);
         if has_kept_history && op == Op::Created && revision > 1 {
             self.earlier_installs += 1;
@@ -98,6 +103,7 @@ impl Lives {
                 status: status.clone(),
                 operation: operation(effect).unwrap_or_default().into(),
                 failed: status == "failed",
+                unconfirmed,
                 tiller,
             }),
             Op::Updated => {
@@ -109,6 +115,7 @@ impl Lives {
                 {
                     // If this write's labels were not read, the status is no longer known.
                     made.status.clone_from(status);
+                    made.unconfirmed = unconfirmed;
                     made.failed |= status == "failed";
                 }
             }
@@ -136,6 +143,10 @@ pub fn operation(effect: &Effect) -> Option<&str> {
         "uninstalling" => Some("uninstall"),
         status => status.strip_prefix("pending-"),
     }
+}
+
+pub fn begins_uninstall(write: &Event) -> bool {
+    revision_in(&write.object).is_some() && write.effect().or(write.admitted()).and_then(operation) == Some("uninstall")
 }
 
 fn stored_as(stem: String, namespaces: Vec<Pattern>, asked: &Filter) -> Filter {
@@ -172,7 +183,8 @@ pub fn helm(archives: &mut Archives, name: &str, asked: &Filter) -> Result<Relea
         })?;
         order::by_version(&mut records, &whole);
         for record in &records {
-            for effect in whole.selected_effects(record) {
+            let admitted = record.request().and_then(Request::admitted);
+            for effect in whole.selected_effects(record).chain(admitted) {
                 if let Some((_, revision)) = split_revision(&effect.object.name) {
                     lives.add(record, effect, revision, tiller);
                 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, ObjectKey, Op, Record, Request, Verb};
+use super::{Effect, ObjectKey, Op, Record, Request, Review, Verb};
 
 /// What the evidence proves about storage.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -125,7 +125,8 @@ impl Request {
         let is_proven = self.effects.is_some() && !may_have_effect && !self.is_truncated("effects");
         let intent = self.intent();
         if !self.succeeded() {
-            let is_refused = (is_proven && self.status.is_some()) || (!may_have_effect && self.is_refused_by_status());
+            let is_over = self.status.is_some() || self.review.is_some();
+            let is_refused = (is_proven && is_over) || (!may_have_effect && self.is_refused_by_status());
             return match is_refused {
                 true => Verdict { outcome: Outcome::Refused, action: Action::Refused },
                 false => Verdict { outcome: Outcome::Unknown, action: Action::Unknown },
@@ -136,7 +137,7 @@ impl Request {
             Intent::Read => Action::Read,
             Intent::Use => Action::Used,
             _ if self.dry_run && !may_have_effect => Action::DryRun,
-            _ if is_proven => Action::NoChange,
+            _ if is_proven || self.review == Some(Review::NoOp) => Action::NoChange,
             Intent::Delete => Action::DeletionAsked,
             Intent::Evict => Action::Evicted,
             Intent::Write => Action::Written,

@@ -21,6 +21,30 @@ pub struct Guarantees {
     pub stored_writes: Proof,
     /// It knew which fields a write changed.
     pub changed_fields: bool,
+    /// It saw the writes to every API server of its cluster, and not to one alone. No earlier capture did.
+    #[serde(default)]
+    pub every_server: bool,
+    /// It knew each request's address, user agent, exact verb and status. Every earlier capture did.
+    #[serde(default = "yes")]
+    pub request_details: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// How far the rules of a capture go that is asked only about some writes. A type is named as in `deployments.apps`.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reach {
+    /// The only API groups that it saw. `None` for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<String>>,
+    /// The types that it did not see, and those whose status it did not, as in `nodes/status`.
+    pub left_out: Vec<String>,
+    pub left_out_namespaces: Vec<String>,
+    /// The types that it could not watch. For all others it knew what was stored.
+    pub unconfirmed: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -66,6 +90,9 @@ pub struct Stretch {
     #[serde(default, skip_serializing_if = "super::is_false")]
     pub aggregated: bool,
     pub guarantees: Guarantees,
+    /// `None` if the guarantees hold for every type and namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Arc<Reach>>,
     /// Which requests were recorded. A reader that does not know this policy assumes that it left some out.
     pub policy: Arc<serde_json::Value>,
 }
@@ -101,7 +128,10 @@ impl Stretch {
                 authenticated_user: true,
                 stored_writes: if is_agent { Proof::Always } else { Proof::Sometimes },
                 changed_fields: false,
+                every_server: false,
+                request_details: true,
             },
+            reach: None,
             policy: Arc::new(serde_json::from_str(policy).unwrap_or_default()),
         }
     }

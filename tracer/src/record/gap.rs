@@ -44,6 +44,10 @@ pub enum GapCause {
     EventsDropped,
     /// The probes saw requests or writes that could not be made sense of.
     NotUnderstood,
+    /// The API server did not call the webhook, or gave up on a call.
+    NotCalled,
+    /// The webhook answered reviews that it had no room to record.
+    ReviewsDropped,
     OutputTooSlow,
     OutputFailed,
     /// The store removed records before they were exported.

@@ -7,8 +7,10 @@ mod coverage;
 pub mod field_path;
 mod gap;
 mod object;
+mod person;
 mod refusal;
 mod request;
+mod review;
 mod time;
 mod verb;
 
@@ -21,11 +23,12 @@ pub use self::{
     action::{Action, Intent, Outcome, Verdict},
     certificate::Certificate,
     change::{Change, ChangeOp, Owner},
-    coverage::{End, Guarantees, Proof, Stretch},
+    coverage::{End, Guarantees, Proof, Reach, Stretch},
     gap::{Gap, GapCause},
     object::{Effect, ObjectKey, ObjectRef, Op, is_same_text},
     refusal::{CredentialFlaw, Refusal},
     request::{Client, Folded, Request, User},
+    review::Review,
     time::Time,
     verb::Verb,
 };
@@ -66,6 +69,7 @@ pub enum Source {
     #[default]
     Ebpf,
     Proxy,
+    Webhook,
 }
 
 /// Where a record was made.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Certificate, Effect, ObjectRef, Origin, Refusal, Schema, Time, Verb, is_false};
+use super::{Certificate, Effect, ObjectRef, Origin, Refusal, Review, Schema, Time, Verb, is_false};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,12 +36,21 @@ pub struct Request {
     pub dry_run: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// Only a webhook's records have it, and they have no status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
+    /// The id of an earlier record of this request, with the same `time`, whose place this one takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Uuid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<ObjectRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<Arc<User>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub impersonated: Option<Arc<User>>,
+    /// Those who asked for this very change, where the evidence does not say whose request was stored.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<Arc<User>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_cert: Option<Arc<Certificate>>,
     #[serde(skip_serializing_if = "Client::is_unknown")]
@@ -117,13 +126,18 @@ impl Request {
         self.effects.as_deref().unwrap_or_default()
     }
 
+    /// What it would store, if it was admitted and nothing has shown whether it did.
+    pub fn admitted(&self) -> Option<&Effect> {
+        self.possible_effects.first().filter(|_| self.review == Some(Review::Admitted))
+    }
+
     /// Who authenticated, and then who they acted as.
     pub fn users(&self) -> impl Iterator<Item = &User> {
         self.user.as_deref().into_iter().chain(self.impersonated.as_deref())
     }
 
     pub fn succeeded(&self) -> bool {
-        self.status.is_some_and(|status| status < 300)
+        self.status.is_some_and(|status| status < 300) || self.review.is_some_and(Review::is_accepted)
     }
 
     /// Whether it came with no credential, or with one that the server did not accept or was not seen to.
@@ -147,18 +161,18 @@ impl Request {
     }
 
     /// The size of all that a caller can make long. The pattern names every field, so that no new one is missed.
-    pub(super) fn text_bytes(&self) -> usize {
+    pub fn text_bytes(&self) -> usize {
         #[rustfmt::skip]
         let Self {
             audit_id, method, path, query, verb, object, client_cert, client, truncated, user, impersonated,
-            mutated_by, refusal,
+            mutated_by, refusal, candidates,
             schema: _, id: _, time: _, duration_micros: _, folded: _, origin: _, dry_run: _, status: _, effects: _,
-            possible_effects: _,
+            possible_effects: _, review: _, replaces: _,
         } = self;
         [audit_id, method, path, query].map(String::len).iter().sum::<usize>()
             + verb.as_str().len()
             + object.as_ref().map_or(0, ObjectRef::text_bytes)
-            + [user, impersonated].into_iter().flatten().map(|user| user.text_bytes()).sum::<usize>()
+            + [user, impersonated].into_iter().flatten().chain(candidates).map(|user| user.text_bytes()).sum::<usize>()
             + client_cert.as_ref().map_or(0, |cert| cert.subject.len() + cert.issuer.len() + cert.serial.len())
             + client.text_bytes()
             + mutated_by.iter().map(|name| 48 + name.len()).sum::<usize>()

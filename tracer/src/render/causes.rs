@@ -27,6 +27,7 @@ pub fn scaling(event: &Event) -> Option<String> {
 fn deed(event: &Event) -> String {
     let object = words::one_object(&event.object);
     match event.action {
+        _ if event.admitted().is_some() => format!("{} {object}", words::asked(event)),
         Action::Created => format!("created {object}"),
         Action::Evicted => format!("evicted {object}"),
         action if action.is_deletion() => format!("deleted {object}"),

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     query::{
         causes::End,
-        changes::{Changes, Entry},
+        changes::{Changes, Entry, makes_revision},
         event::Event,
         helm,
     },
@@ -29,6 +29,13 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
         true => format!("{} {}", words::kind(&write.object), words::name(&write.object)),
         false => words::one_object(&write.object),
     };
+    if let Some(effect) = write.admitted() {
+        return format!(
+            "{} {object} (not confirmed){}",
+            words::asked(write),
+            fields::after_colon(effect, most_changes)
+        );
+    }
     let changes =
         write.effect().filter(|_| !write.action.is_deletion()).map(|effect| fields::in_a_line(effect, most_changes));
     match (write.action, changes.unwrap_or_default()) {
@@ -43,13 +50,14 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
 fn helm_operation(entry: &Entry) -> Option<String> {
     let lead = entry.lead();
     let (release, revision) = helm::revision_in(&lead.object)?;
-    let operation = lead.effect().and_then(helm::operation);
-    let last = entry.writes.iter().rfind(|write| write.object == lead.object).and_then(Event::effect);
+    let operation = lead.effect().or(lead.admitted()).and_then(helm::operation);
+    let last = entry.writes.iter().rfind(|write| write.object == lead.object);
+    let last = last.and_then(|write| write.effect().or(write.admitted()));
     let status = last.map_or("", |effect| &effect.release_status);
     let status = if matches!(status, "" | "deployed") { String::new() } else { format!(" ({status})") };
     match operation {
         Some("uninstall") => Some(format!("helm uninstall {release}")),
-        _ if lead.action != Action::Created => None,
+        _ if !makes_revision(lead) => None,
         Some(operation) => Some(format!("helm {operation} {release}, revision {revision}{status}")),
         None => Some(format!("helm release {release}, revision {revision}")),
     }
@@ -111,7 +119,7 @@ pub fn columns(changes: &Changes, entries: &[Entry], detail: Detail) -> Vec<Colu
         Some(Column::new("CHANGE", entries.iter().map(change)).shortened_at(3)),
         Column::new("FOLLOWED", followed).shortened_at(1).if_any(),
         detail.wide.then(|| Column::new("FROM", callers.iter().map(|caller| &caller.from))),
-        Some(Column::new("CLIENT", callers.iter().map(|caller| &caller.client)).dropped_at(2)),
+        Column::new("CLIENT", callers.iter().map(|caller| &caller.client)).dropped_at(2).if_any(),
     ];
     columns.into_iter().flatten().collect()
 }

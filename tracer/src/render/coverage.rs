@@ -6,7 +6,7 @@ use super::words::{self, clock, span};
 use crate::{
     pipeline::policy::Omission,
     query::coverage::{Coverage, LeftOut, Limit, Note},
-    record::{Gap, Source, TEXT_BYTES},
+    record::{Gap, Reach, Source, TEXT_BYTES},
     store::Shelf,
 };
 
@@ -23,6 +23,13 @@ fn left_out(LeftOut { nodes, omissions }: &LeftOut) -> String {
         words::few(nodes),
         words::all_of(omissions.iter().map(name))
     )
+}
+
+fn outside_rules(Reach { groups, left_out, left_out_namespaces, .. }: &Reach) -> String {
+    let namespaces = left_out_namespaces.iter().map(|name| format!("the namespace {name}"));
+    let others = groups.as_ref().map(|_| "the API groups that it was not given".into());
+    let types = left_out.iter().map(|name| name.replace(".coordination.k8s.io", ""));
+    format!("the webhook's rules leave out {}", words::all_of(types.chain(namespaces).chain(others)))
 }
 
 pub fn limit(limit: &Limit) -> String {
@@ -46,6 +53,14 @@ pub fn limit(limit: &Limit) -> String {
         Limit::NoRefusals { node } => format!("the capture on {node} sees no refused requests and no reads"),
         Limit::UnknownCallers { node } => format!("the capture on {node} sees who was acted as, and not who authenticated"),
         Limit::UnprovenWrites { node } => format!("the capture on {node} cannot always tell what a write did"),
+        Limit::Unconfirmed { types } => format!(
+            "the webhook could not watch {}, so some writes there are only known to have been admitted",
+            words::few(types)
+        ),
+        Limit::OutsideRules(reach) => outside_rules(reach),
+        Limit::NoRequestDetails { node } => {
+            format!("the capture on {node} sees no address, user agent or status, and takes a patch for an update")
+        }
         Limit::UnknownFields { node } => format!("the capture on {node} did not record which fields changed"),
         Limit::UnreadChanges { writes } => {
             format!("the changes of {} that could match are not all known", words::count(*writes, "update"))
@@ -89,6 +104,7 @@ pub fn limit(limit: &Limit) -> String {
 pub fn note(note: &Note) -> String {
     match note {
         Note::Policy(omitted) => left_out(omitted),
+        Note::OutsideRules(reach) => outside_rules(reach),
         Note::CutBySize { node, kept, wanted } => format!(
             "the store on {node} is full, so its size has cut the retention of {} short, to {}; raise --max-store-size",
             span(*wanted),

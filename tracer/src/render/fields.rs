@@ -158,6 +158,11 @@ pub fn in_a_line(effect: &Effect, most: usize) -> String {
     of_effect(effect, most).join(", ")
 }
 
+/// The same, to end a sentence with. It is empty if no change is known.
+pub fn after_colon(effect: &Effect, most: usize) -> String {
+    Some(in_a_line(effect, most)).filter(|line| !line.is_empty()).map(|line| format!(": {line}")).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

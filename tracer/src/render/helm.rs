@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     query::helm::{Release, Revision},
-    record::Record,
+    record::{Record, Request},
 };
 
 /// Such as `superseded, had failed`.
@@ -17,13 +17,17 @@ fn status(revision: &Revision) -> String {
         .into_iter()
         .filter(|status| !status.is_empty())
         .chain(had_failed)
+        .chain(revision.unconfirmed.then_some("not confirmed"))
         .collect::<Vec<_>>()
         .join(", ")
 }
 
 pub fn sentences(release: &Release) -> Vec<String> {
     let name = &release.name;
-    let by_and_at = |record: &Record| format!("by {} at {}", words::person(record), clock(record.time()));
+    let by_and_at = |record: &Record| {
+        let doubt = record.request().and_then(Request::admitted).map_or("", |_| " (admitted, not confirmed)");
+        format!("by {} at {}{doubt}", words::person(record), clock(record.time()))
+    };
     let among = if release.is_narrowed { "Among matching requests: " } else { "" };
     let mut text = vec![match release.revisions.last() {
         Some(newest) => {
@@ -78,7 +82,7 @@ pub fn columns(release: &Release, tail: Option<usize>) -> Vec<Column> {
         Column::new("OPERATION", rows.iter().map(|row| row.revision.map_or("", |made| &made.operation))).if_any(),
         Column::new("STATUS", rows.iter().map(|row| row.revision.map(status).unwrap_or_default())).if_any(),
         Some(Column::new("AUTHOR", callers.iter().map(|caller| caller.who.clone())).shortened_at(3)),
-        Some(Column::new("FROM", callers.iter().map(|caller| &caller.from)).dropped_at(1)),
+        Column::new("FROM", callers.iter().map(|caller| &caller.from)).dropped_at(1).if_any(),
         Some(Column::new("CLIENT", callers.iter().map(|caller| &caller.client)).dropped_at(2)),
     ];
     columns.into_iter().flatten().filter(|_| !rows.is_empty()).collect()

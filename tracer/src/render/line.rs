@@ -1,7 +1,7 @@
 //! One record as one line of text.
 
 use super::{fields, words, zone};
-use crate::record::{Action, Effect, Gap, Op, Record, Request, Stretch};
+use crate::record::{Action, Effect, Gap, Op, Record, Request, Review, Stretch};
 
 /// More effects than this are counted, not named.
 const NAMED_EFFECTS: usize = 3;
@@ -72,6 +72,7 @@ fn request_line(record: &Record, request: &Request, most_changes: usize) -> Stri
         text += &format!(": {changes}");
     }
     words::admission(request).for_each(|note| text += &format!("  ({note})"));
+    text.extend(request.replaces.map(|_| "  [replaces an earlier record]"));
     match request.folded {
         Some(folded) => text += &format!("  [x{} until {}, folded]", folded.count, zone::stamp(folded.until, 3)),
         None if !request.truncated.is_empty() => text += &format!("  [truncated: {}]", request.truncated.join(", ")),
@@ -84,6 +85,11 @@ fn request_line(record: &Record, request: &Request, most_changes: usize) -> Stri
 fn result(record: &Record, request: &Request) -> Option<String> {
     let is_on_own_object = |effect: &Effect| request.object.as_ref().is_some_and(|object| object.names(&effect.object));
     match (request.stored(), request.possible_effects.as_slice()) {
+        _ if let Some(effect) = request.admitted() => {
+            Some(format!("admitted, not confirmed{}", fields::after_colon(effect, NAMED_CHANGES)))
+        }
+        _ if request.review == Some(Review::NotSeen) => Some("admitted, and not seen to be stored".into()),
+        _ if request.review == Some(Review::NoOp) => Some("no change".into()),
         ([], []) if record.verdict().action == Action::DryRun => Some("nothing stored (dry run)".into()),
         ([], []) => (request.effects.is_some() && request.verb.is_write()).then(|| "nothing stored".into()),
         ([.., last], []) if request.stored().iter().all(is_on_own_object) => Some(deed(record, last).into()),

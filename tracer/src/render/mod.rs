@@ -10,6 +10,7 @@ pub mod hints;
 mod inferences;
 pub mod json;
 pub mod line;
+mod reviews;
 mod summary;
 mod table;
 pub mod timeline;

@@ -1,7 +1,7 @@
 //! A history's answer, in sentences.
 
 use super::{
-    causes, fields, inferences,
+    causes, fields, inferences, reviews,
     words::{self, clock, person, span},
     zone,
 };
@@ -14,7 +14,7 @@ use crate::{
         history::{Attempt, Doubt, Headline, History, LastWrite, Matched, Story},
         life::Deletion,
     },
-    record::{Action, Intent, Outcome, Request, Time, Verb},
+    record::{Action, Intent, Outcome, Request, Review, Time, Verb},
 };
 
 /// A sentence names this many of a write's changes.
@@ -97,6 +97,7 @@ pub fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
         }
     };
     text.extend(why(story));
+    text.extend(reviews::doubts(story));
     for Attempt { last, count } in &story.attempts {
         let count = if *count > 1 { format!(" That is the last of {count}.") } else { String::new() };
         text.push(match last.request() {
@@ -132,6 +133,9 @@ fn by_or_after(event: &Event, after: Option<&str>) -> String {
 }
 
 fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Coverage) -> Vec<String> {
+    if let Some(admitted) = reviews::admitted(event, None) {
+        return [admitted].into_iter().chain(data_left_alone(event)).collect();
+    }
     let when = by_or_after(event, after);
     let bound = if coverage.is_bounded { ", in the period asked" } else { "" };
     if let Some(scaling) = causes::scaling(event) {
@@ -148,10 +152,15 @@ fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Cov
             vec![format!("Last {verb} {when}{through}{bound}{caveat}."), format!("Changes: {changes}.")]
         }
     };
-    let has_data = event.object.has_type("", "secrets") || event.object.has_type("", "configmaps");
-    let left_data_alone = event.all_changes().is_some() && !event.touches("data") && !event.touches("binaryData");
-    text.extend((has_data && left_data_alone).then(|| "No key of data changed.".into()));
+    text.extend(data_left_alone(event));
     text
+}
+
+fn data_left_alone(event: &Event) -> Option<String> {
+    let has_data = event.object.has_type("", "secrets") || event.object.has_type("", "configmaps");
+    let changes = event.effect().or(event.admitted())?.all_changes()?;
+    let is_of_data = changes.iter().any(|change| change.is_under("data") || change.is_under("binaryData"));
+    (has_data && !is_of_data).then(|| "No key of data changed.".into())
 }
 
 fn only_bookkeeping(last: &Event, count: u64, is_headline: bool) -> String {
@@ -171,6 +180,9 @@ fn creation(
     previous: &Deletion,
     doubt: Option<Doubt>,
 ) -> Vec<String> {
+    if let Some(admitted) = reviews::admitted(event, previous.first().filter(|_| doubt.is_none())) {
+        return vec![admitted];
+    }
     let Some(end) = previous.first() else { return vec![format!("Created {}{caveat}.", by_or_after(event, after))] };
     if after.is_some() {
         return vec![format!("Recreated {}{caveat}.", by_or_after(event, after))];
@@ -214,6 +226,7 @@ fn deleted(
         format!("Removed {}{}.", by_and_at(event), if is_finalizer { ", who took off its last finalizer" } else { "" })
     };
     match (&deletion.asked, &deletion.removed) {
+        (Some(asked), None) if let Some(admitted) = reviews::admitted(asked, None) => vec![admitted],
         (None, _) if lead.chose_deletion() && doubt.is_none() => vec![chosen],
         (None, _) if lead.chose_deletion() => vec![
             chosen,
@@ -263,6 +276,15 @@ fn attempt(event: &Event, request: &Request) -> String {
     let nothing = if intent == Intent::Write { "Nothing changed" } else { "Nothing was deleted" };
     let channel = if event.subresource().is_empty() { verb } else { event.subresource() };
     match event.action {
+        _ if let Some(admitted) = reviews::admitted(event, None) => admitted,
+        _ if request.review == Some(Review::NotSeen) => format!(
+            "Not seen to be stored: {who} tried to {verb} it at {at}. Most likely something refused that after \
+             admission, such as a quota, a conflict or another webhook."
+        ),
+        _ if request.review == Some(Review::Outrun) => {
+            format!("Not stored: {who} tried to {verb} it at {at}, and another write came first.")
+        }
+        Action::Connected if request.review.is_some() => format!("Last {channel} asked for by {who} at {at}."),
         Action::Connected => format!("Last {channel} by {who} at {at}."),
         _ if intent == Intent::Connect => format!("Last {channel} tried by {who} at {at} ({status})."),
         Action::Unknown => {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     query::{event::Event, fight::Over, history::History},
-    record::{Action, Record, Time, Verb},
+    record::{Action, Record, Review, Time, Verb},
 };
 
 /// A run of at least this many rows of a few kinds becomes one row for each kind.
@@ -65,6 +65,8 @@ fn action(event: &Event) -> String {
     let subresource = event.subresource();
     let detail = if subresource.is_empty() { request.verb.as_str() } else { subresource };
     match event.action {
+        _ if event.admitted().is_some() => format!("{detail} (admitted)"),
+        _ if request.review == Some(Review::NotSeen) => format!("{detail} (not seen stored)"),
         Action::Deleted | Action::DeletionAsked if request.verb == Verb::DeleteCollection => {
             format!("{word} (collection)")
         }
@@ -82,7 +84,7 @@ fn action(event: &Event) -> String {
 pub fn change(event: &Event, detail: Detail) -> Vec<String> {
     let most = if detail.wide { usize::MAX } else { CHANGES_IN_ROW };
     // The fields that mark an object as going say no more than the action does.
-    let mut lines = match event.effect().filter(|_| detail.wide || !event.action.is_deletion()) {
+    let mut lines = match event.effect().or(event.admitted()).filter(|_| detail.wide || !event.action.is_deletion()) {
         Some(effect)
             if effect.lacks_changes()
                 && effect.changes.is_none()
@@ -103,6 +105,9 @@ impl Caller {
             return Self { who: "the API server itself".into(), ..Self::default() };
         };
         let mut client = words::client(&request.client).to_owned();
+        if request.review.is_some() {
+            client.clone_from(&request.client.field_manager);
+        }
         if with_session && !request.client.kubectl_session.is_empty() {
             client += &format!(" (session {:.8})", request.client.kubectl_session);
         }
@@ -229,10 +234,10 @@ pub fn timeline(history: &History, detail: Detail) -> Timeline {
         Some(Column::new("ACTION", rows().map(|row| &row.action))),
         Column::new("OBJECT", rows().map(|row| &row.object)).if_any(),
         Column::new("CLUSTER", rows().map(|row| &row.cluster)).if_any(),
-        Some(Column::new("STATUS", rows().map(|row| &row.status)).dropped_at(2)),
+        Column::new("STATUS", rows().map(|row| &row.status)).dropped_at(2).if_any(),
         Some(Column::new("WHO", rows().map(|row| row.caller.who.clone())).shortened_at(3)),
         Column::new("CHANGE", rows().map(|row| row.change.clone())).if_any(),
-        Some(Column::new("FROM", rows().map(|row| &row.caller.from)).dropped_at(1)),
+        Column::new("FROM", rows().map(|row| &row.caller.from)).dropped_at(1).if_any(),
         Some(Column::new("CLIENT", rows().map(|row| &row.caller.client)).dropped_at(4)),
         Column::new("MANAGER", rows().map(|row| &row.caller.manager)).if_any(),
     ];

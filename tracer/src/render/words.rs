@@ -4,7 +4,8 @@ use std::{borrow::Cow, time::Duration};
 
 use crate::{
     k8s::{self, actor::Actor, split_service_account},
-    record::{Client, CredentialFlaw, ObjectKey, Record, Request, Time, User},
+    query::event::Event,
+    record::{Action, Client, CredentialFlaw, ObjectKey, Record, Request, Time, User},
 };
 
 /// Makes callers' text safe for a terminal: control characters, and those that hide or reorder
@@ -20,11 +21,32 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// Such as `alice@corp.example (kubernetes-admin)`, where the extras say who is behind a name.
+fn with_person(user: &User, name: String) -> String {
+    match user.person() {
+        Some(person) => format!("{person} ({name})"),
+        None => name,
+    }
+}
+
+/// Such as `alice or bob`, or `perhaps alice`. `None` unless the request has candidates in place of a user.
+fn candidates(request: &Request, name: impl Fn(&User) -> String) -> Option<String> {
+    let mut names: Vec<_> = request.candidates.iter().map(|user| name(user)).collect();
+    names.sort_unstable();
+    names.dedup();
+    match &names[..] {
+        _ if request.user.is_some() => None,
+        [] => None,
+        [only] => Some(format!("perhaps {only}")),
+        _ => Some(names.join(" or ")),
+    }
+}
+
 fn user(user: &User) -> String {
     match (split_service_account(&user.name), user.pod()) {
         (Some((namespace, name)), Some(pod)) => format!("sa {namespace}/{name} (pod {pod})"),
         (Some((namespace, name)), None) => format!("sa {namespace}/{name}"),
-        (None, _) => user.name.clone(),
+        (None, _) => with_person(user, user.name.clone()),
     }
 }
 
@@ -33,7 +55,7 @@ pub fn who(request: &Request) -> String {
     let mut text = match &request.user {
         Some(known) => user(known),
         None if request.status == Some(401) => "unauthenticated".into(),
-        None => "unknown".into(),
+        None => candidates(request, user).map_or("unknown".into(), |names| format!("unknown ({names})")),
     };
     if let Some(certificate) = &request.client_cert {
         text += &format!(" (cert {:.4}", certificate.sha256);
@@ -60,13 +82,16 @@ pub fn user_name(name: &str) -> String {
 /// A record's caller within a sentence.
 pub fn person(record: &Record) -> String {
     let Some(request) = record.request() else { return "the API server itself".into() };
+    let named = |user: &User| with_person(user, user_name(&user.name));
+    if let Some(names) = candidates(request, named) {
+        return format!("an unknown caller ({names})");
+    }
     let Some(user) = &request.user else {
         return format!("an {} caller", if request.status == Some(401) { "unauthenticated" } else { "unknown" });
     };
     let pod = user.pod().map(|pod| format!(" (pod {pod})")).unwrap_or_default();
-    let acting =
-        request.impersonated.as_ref().map(|other| format!(" as {}", user_name(&other.name))).unwrap_or_default();
-    format!("{}{pod}{acting}", user_name(&user.name))
+    let acting = request.impersonated.as_ref().map(|other| format!(" as {}", named(other))).unwrap_or_default();
+    format!("{}{pod}{acting}", named(user))
 }
 
 /// A user's name where room is short.
@@ -81,11 +106,22 @@ pub fn short_user(name: &str) -> String {
 /// A record's caller where room is short.
 pub fn short_caller(record: &Record) -> String {
     let Some(request) = record.request() else { return "the API server".into() };
+    let short = |user: &User| user.person().map_or_else(|| short_user(&user.name), Into::into);
     match (Actor::of(record), &request.user, &request.impersonated) {
         (Actor::Controller(controller), ..) => controller.into(),
-        (_, Some(user), Some(other)) => format!("{} as {}", short_user(&user.name), short_user(&other.name)),
-        (_, Some(user), None) => short_user(&user.name),
+        (_, Some(user), Some(other)) => format!("{} as {}", short(user), short(other)),
+        (_, Some(user), None) => short(user),
         (_, None, _) => if request.status == Some(401) { "unauthenticated" } else { "unknown" }.into(),
+    }
+}
+
+/// What an event that was only admitted set out to do, such as `asked to delete`.
+pub fn asked(event: &Event) -> &'static str {
+    match event.action {
+        Action::Evicted => "asked to evict",
+        Action::DeletionAsked => "asked to delete",
+        _ if event.is_admitted_create() => "asked to create",
+        _ => "asked to change",
     }
 }
 

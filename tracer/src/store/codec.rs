@@ -13,8 +13,8 @@ use super::{
 use crate::{
     k8s::{self, uri},
     record::{
-        Client, CredentialFlaw, Folded, Gap, GapCause, Internal, ObjectRef, Origin, Record, Refusal, Request, Schema,
-        Time, Verb,
+        Client, CredentialFlaw, Folded, Gap, GapCause, Internal, ObjectRef, Origin, Record, Refusal, Request, Review,
+        Schema, Time, Verb,
     },
 };
 
@@ -72,8 +72,15 @@ fn encode_request(request: &Request, mut share: impl FnMut(Part) -> Result<i64>)
         [group, version, resource, subresource, namespace, name, generate_name].map(String::clone).into()
     };
     let has_usual_path = object.is_some_and(|object| usual_path(request.verb.as_str(), object) == request.path);
+    let candidates = request.candidates.iter().map(|user| {
+        share(Part::Identity(Identity { user: Some(user.clone()), impersonated: None, certificate: None }))
+    });
     Ok(disk::Row {
         id: request.id.into(),
+        candidates: candidates.collect::<Result<_>>()?,
+        review: request.review.map(|review| <&str>::from(review).into()),
+        replaces: request.replaces.map(Into::into),
+        replaced_by: None,
         identity: Some(share(Part::Identity(identity))?),
         sender: share(sender(&request.origin, &request.client))?,
         duration: request.duration_micros,
@@ -134,8 +141,7 @@ pub fn encode(record: &Record, mut share: impl FnMut(Part) -> Result<i64>) -> Re
 }
 
 /// `part` looks a part up by its id.
-pub fn decode(time: Time, body: &[u8], mut part: impl FnMut(i64) -> Result<Part>) -> Result<Record> {
-    let row = disk::Row::decode(body)?;
+pub fn decode(time: Time, row: disk::Row, mut part: impl FnMut(i64) -> Result<Part>) -> Result<Record> {
     if !row.gap.is_empty() {
         return Ok(Record::Gap(decode_gap(serde_json::from_str(&row.gap)?)));
     }
@@ -162,12 +168,16 @@ pub fn decode(time: Time, body: &[u8], mut part: impl FnMut(i64) -> Result<Part>
     let Part::Sender(Sender { origin, address, user_agent, forwarded_for, kubectl_command }) = part(row.sender)? else {
         bail!("its sender is malformed")
     };
-    let identity = match row.identity.map(part).transpose()? {
+    let identity = match row.identity.map(&mut part).transpose()? {
         None => {
             return Ok(Record::Internal(Internal { schema, id, time, origin, effects, possible_effects, truncated }));
         }
         Some(Part::Identity(identity)) => identity,
         Some(_) => bail!("its caller is malformed"),
+    };
+    let candidate = |id: i64| match part(id)? {
+        Part::Identity(Identity { user: Some(user), .. }) => Ok(user),
+        _ => bail!("a candidate is malformed"),
     };
     let mut request = Request {
         schema,
@@ -183,6 +193,9 @@ pub fn decode(time: Time, body: &[u8], mut part: impl FnMut(i64) -> Result<Part>
         query: row.query,
         verb: Verb::from(row.verb.as_str()),
         status: row.status.map(u16::try_from).transpose()?,
+        review: row.review.map(|code| code.parse().unwrap_or(Review::NotSeen)),
+        replaces: row.replaces.as_deref().map(Uuid::from_slice).transpose()?,
+        candidates: row.candidates.into_iter().map(candidate).collect::<Result<_>>()?,
         object,
         user: identity.user,
         impersonated: identity.impersonated,
@@ -284,6 +297,9 @@ mod tests {
                 object: has_object.then_some(object),
                 status: has_status.then_some(number),
                 duration_micros: has_status.then_some(0),
+                review: has_times.then_some(Review::ConfirmedLater),
+                replaces: has_effects.then_some(Uuid::max()),
+                candidates: vec![Arc::new(user.clone()); usize::from(number % 3)],
                 impersonated: has_users.then(|| Arc::new(user)),
                 client_cert: has_users.then(|| Arc::new(certificate)),
                 client: Client { port: Some(number), kubectl_session, field_manager: if dry_run { user_agent.clone() } else { other.clone() }, user_agent, traceparent, ..Client::default() },
@@ -297,8 +313,9 @@ mod tests {
             let mut table = vec![];
             let body = encode(&record, |part| { table.push(part.to_json()?); Ok(table.len() as i64 - 1) }).unwrap();
             let lookup = |id: i64| Part::from_json(table.get(id as usize).context("no such row")?);
-            prop_assert_eq!(&decode(Time(5), &body, lookup).unwrap(), &record);
-            prop_assert!(decode(Time(5), &noise, lookup).ok() != Some(record));
+            let read = |body: &[u8]| decode(Time(5), disk::Row::decode(body)?, lookup);
+            prop_assert_eq!(&read(&body).unwrap(), &record);
+            prop_assert!(read(&noise).ok() != Some(record));
         }
     }
 }

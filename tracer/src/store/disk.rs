@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-/// The `body` of a row of a shelf. Tags from 26 on are free.
+/// The `body` of a row of a shelf. Tags from 30 on are free.
 #[derive(Message)]
 pub struct Row {
     #[prost(bytes = "vec", tag = "1")]
@@ -70,6 +70,16 @@ pub struct Row {
     pub mutated_by: Vec<String>,
     #[prost(message, optional, tag = "25")]
     pub refusal: Option<Refusal>,
+    #[prost(string, optional, tag = "26")]
+    pub review: Option<String>,
+    /// The ids of [`Part::Identity`]s.
+    #[prost(int64, repeated, tag = "27")]
+    pub candidates: Vec<i64>,
+    #[prost(bytes = "vec", optional, tag = "28")]
+    pub replaces: Option<Vec<u8>>,
+    /// The number of a later record that takes this one's place. It is added to a row that is already there.
+    #[prost(int64, optional, tag = "29")]
+    pub replaced_by: Option<i64>,
 }
 
 #[derive(Message)]
@@ -238,5 +248,18 @@ pub struct Declaration {
     pub aggregated: bool,
     /// The names of the guarantees that hold. One that is not listed does not.
     pub guarantees: Vec<String>,
+    /// The names of those that every capture once had, and that this one does not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lacks: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
     pub policy: serde_json::Value,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Reach {
+    pub groups: Option<Vec<String>>,
+    pub left_out: Vec<String>,
+    pub left_out_namespaces: Vec<String>,
+    pub unconfirmed: Vec<String>,
 }

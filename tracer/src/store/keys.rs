@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 
 use crate::{
     k8s,
-    record::{Effect, Record},
+    record::{Effect, Record, User},
 };
 
 const PLACE_BITS: u32 = 14;
@@ -67,7 +67,7 @@ impl Key {
         keys.extend(record.all_effects().flat_map(Effect::family).map(Self::family));
         match record {
             Record::Request(request) => {
-                keys.extend(request.users().map(|user| Self::user(&user.name)));
+                keys.extend(request.users().flat_map(User::names).map(Self::user));
                 keys.extend(request.object.as_ref().and_then(|object| match object.name.as_str() {
                     "" => request.verb.is_write().then(|| Self::nameless(&object.resource, &object.namespace)),
                     name => Some(Self::object(&object.resource, name)),

@@ -12,6 +12,7 @@ mod packed;
 mod parts;
 mod prune;
 mod reader;
+mod replace;
 mod rows;
 mod shelf;
 mod sink;

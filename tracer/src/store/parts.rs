@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use uuid::Uuid;
 
 use super::disk;
-use crate::record::{Certificate, End, Guarantees, Origin, Proof, Schema, Source, Stretch, Time, User};
+use crate::record::{Certificate, End, Guarantees, Origin, Proof, Reach, Schema, Source, Stretch, Time, User};
 
 #[derive(Clone, Eq, Hash, PartialEq)]
 pub struct Identity {
@@ -55,6 +55,7 @@ fn encode_origin(Origin { source, cluster, node, server, pid }: &Origin) -> disk
     let source = match source {
         Source::Ebpf => "ebpf",
         Source::Proxy => "proxy",
+        Source::Webhook => "webhook",
     };
     disk::Origin {
         source: source.into(),
@@ -69,6 +70,7 @@ pub fn decode_origin(disk::Origin { source, cluster, node, server, pid }: disk::
     let source = match source.as_str() {
         "ebpf" => Source::Ebpf,
         "proxy" => Source::Proxy,
+        "webhook" => Source::Webhook,
         _ => bail!("its source is unknown"),
     };
     Ok(Origin { source, cluster: cluster.map(Into::into), node: node.into(), server: server.map(Into::into), pid })
@@ -118,14 +120,22 @@ impl Part {
 
 /// The JSON of what stays the same in a stretch for as long as it goes on.
 pub fn declaration(stretch: &Stretch) -> Result<String> {
-    let Guarantees { every_client, refusals_and_reads, authenticated_user, stored_writes, changed_fields } =
-        stretch.guarantees;
+    let Guarantees {
+        every_client,
+        refusals_and_reads,
+        authenticated_user,
+        stored_writes,
+        changed_fields,
+        every_server,
+        request_details,
+    } = stretch.guarantees;
     let guarantees = [
         ("every-client", every_client),
         ("refusals-and-reads", refusals_and_reads),
         ("authenticated-user", authenticated_user),
         ("stored-writes", stored_writes == Proof::Always),
         ("changed-fields", changed_fields),
+        ("every-server", every_server),
     ];
     Ok(serde_json::to_string(&disk::Declaration {
         origin: encode_origin(&stretch.origin),
@@ -133,6 +143,10 @@ pub fn declaration(stretch: &Stretch) -> Result<String> {
         searching_since: stretch.searching_since.map(|time| time.0),
         aggregated: stretch.aggregated,
         guarantees: guarantees.iter().filter(|(_, holds)| *holds).map(|(name, _)| name.to_string()).collect(),
+        lacks: if request_details { vec![] } else { vec!["request-details".into()] },
+        reach: stretch.reach.as_deref().cloned().map(|Reach { groups, left_out, left_out_namespaces, unconfirmed }| {
+            disk::Reach { groups, left_out, left_out_namespaces, unconfirmed }
+        }),
         policy: (*stretch.policy).clone(),
     })?)
 }
@@ -153,7 +167,12 @@ pub fn stretch(id: Uuid, declaration: &str, from: Time, to: Time, ended: Option<
             authenticated_user: holds("authenticated-user"),
             stored_writes: if holds("stored-writes") { Proof::Always } else { Proof::Sometimes },
             changed_fields: holds("changed-fields"),
+            every_server: holds("every-server"),
+            request_details: !declaration.lacks.iter().any(|name| name == "request-details"),
         },
+        reach: declaration.reach.map(|disk::Reach { groups, left_out, left_out_namespaces, unconfirmed }| {
+            Arc::new(Reach { groups, left_out, left_out_namespaces, unconfirmed })
+        }),
         origin: decode_origin(declaration.origin)?,
         authority: declaration.authority.map(Into::into),
         searching_since: declaration.searching_since.map(Time),

@@ -270,7 +270,14 @@ impl Reader {
             let sql = format!("SELECT body FROM {table} WHERE body LIKE '{{\"Identity\"%' ORDER BY id DESC LIMIT ?");
             for json in self.db.prepare(&sql)?.query_map([limit], |row| row.get::<_, String>(0))? {
                 if let Ok(parts::Part::Identity(identity)) = parts::Part::from_json(&json?) {
-                    names.extend(identity.user.iter().chain(&identity.impersonated).map(|user| user.name.clone()));
+                    names.extend(
+                        identity
+                            .user
+                            .iter()
+                            .chain(&identity.impersonated)
+                            .flat_map(|user| user.names())
+                            .map(String::from),
+                    );
                 }
             }
         }

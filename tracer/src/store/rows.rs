@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Params};
 
-use super::{codec, parts::Part};
+use super::{codec, disk, parts::Part};
 use crate::record::{Record, Time};
 
 /// Past this many bytes of JSON, the memory of parts starts again.
@@ -23,6 +24,8 @@ pub struct Entry {
     pub position: Position,
     /// `None` if the row does not decode.
     pub record: Option<Record>,
+    /// The number of a later record that takes its place.
+    pub replaced_by: Option<i64>,
     /// The size of the row.
     pub(super) bytes: usize,
 }
@@ -52,12 +55,14 @@ impl RowReader {
         {
             let position = Position { time: Time(row.get(0)?), seq: row.get(1)? };
             let body = row.get_ref(2)?.as_bytes().unwrap_or_default();
-            let record = match codec::decode(position.time, body, |id| self.part(db, id)) {
+            let row = disk::Row::decode(body).map_err(anyhow::Error::from);
+            let replaced_by = row.as_ref().ok().and_then(|row| row.replaced_by);
+            let record = match row.and_then(|row| codec::decode(position.time, row, |id| self.part(db, id))) {
                 Err(error) if error.is::<rusqlite::Error>() => return Err(error),
                 decoded => decoded.ok(),
             };
             bytes += body.len();
-            entries.push(Entry { position, record, bytes: body.len() });
+            entries.push(Entry { position, record, replaced_by, bytes: body.len() });
         }
         Ok(entries)
     }

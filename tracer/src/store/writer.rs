@@ -13,6 +13,7 @@ use super::{
     keys::Key,
     marks, migrations, open_read_only,
     parts::{self, Part},
+    replace,
 };
 use crate::{
     pipeline::Batch,
@@ -90,6 +91,7 @@ impl Writer {
     /// After an error this writer must be dropped, since it remembers what was rolled back.
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
         let db = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let first_seq = self.next_seq;
         let mut shelves = HashMap::<Shelf, Vec<_>>::default();
         for record in &batch.records {
             shelves.entry(Shelf::of(record)).or_default().push((self.next_seq, &**record));
@@ -98,6 +100,11 @@ impl Writer {
         }
         for (shelf, records) in shelves {
             self.shelver.put(&db, shelf, &records)?;
+        }
+        for (seq, record) in (first_seq..).zip(&batch.records) {
+            if let Some(earlier) = record.request().and_then(|request| request.replaces) {
+                replace::mark(&db, earlier, record.time(), seq)?;
+            }
         }
         batch.coverage.iter().try_for_each(|stretch| note_coverage(&db, stretch))?;
         if !batch.records.is_empty() {

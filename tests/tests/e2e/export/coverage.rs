@@ -37,7 +37,7 @@ fn they_are_exported_and_are_printed_only_when_asked_for() -> Result<()> {
     let [request, coverage] = &stored[..] else { panic!("{stored:?}") };
     let guarantees = json!({
         "everyClient": false, "refusalsAndReads": true, "authenticatedUser": true, "storedWrites": "sometimes",
-        "changedFields": false,
+        "changedFields": false, "everyServer": false, "requestDetails": true,
     });
     assert_eq!(json!([coverage["guarantees"], coverage["policy"]]), json!([guarantees, "writes"]));
     assert!(text(&coverage["from"]) < text(&request["time"]) && text(&request["time"]) < text(&coverage["to"]));

@@ -42,6 +42,8 @@ const GUARANTEES: Guarantees = Guarantees {
     // Each trace says these two for itself.
     stored_writes: Proof::Always,
     changed_fields: false,
+    every_server: false,
+    request_details: true,
 };
 
 /// A server takes over a second to start, so the quick scan finds it before its first request.

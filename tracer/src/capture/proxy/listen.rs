@@ -1,34 +1,18 @@
 //! Callers' connections, and the limits on them.
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    future::pending,
-    io,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
-    sync::{Notify, Semaphore, watch},
-    time::{sleep, timeout},
-};
+use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{forward, identity::Presented, peer::Peer, state::Proxy};
+use crate::capture::listen::{self, Accepted, Limits};
 
-/// This many connections may wait to be accepted. The kernel lowers it to its own limit, `somaxconn`.
-/// A client that finds the queue full tries again only after a second or more.
-const BACKLOG: u32 = 65_535;
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The first request must arrive within this time, and on HTTP/1.1 so must each later one.
 const REQUEST_HEAD: Duration = Duration::from_secs(30);
@@ -36,91 +20,25 @@ const HEADER_BYTES: u32 = 128 << 10;
 const HEADERS: usize = 512;
 const STREAMS: u32 = 250;
 
-/// Connections that have sent no request yet, oldest first, each with the means to close it.
-type Silent = Arc<Mutex<BTreeMap<u64, Arc<Notify>>>>;
-
-/// Listens as `TcpListener::bind` does, but with room for more than its 128 waiting connections.
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // A restarted proxy must get its port back while the old connections are in TIME_WAIT.
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
-
 pub async fn accept(
     listener: TcpListener,
     tls: TlsAcceptor,
     proxy: Arc<Proxy>,
-    limit: usize,
+    connections: usize,
     stopping: watch::Receiver<bool>,
 ) -> Infallible {
-    // If the limit on open files cannot be raised, the old one stays, and the loop reports when it is reached.
-    let files = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: files.or(Some(10_240)), maximum: files });
-    let seats = Arc::new(Semaphore::new(limit));
-    let silent = Silent::default();
-    let mut number = 0;
-    let mut warned: Option<Instant> = None;
-    let mut warn = |message: String| {
-        if warned.is_none_or(|when| when.elapsed() > Duration::from_secs(10)) {
-            tracing::warn!("{message}");
-            warned = Some(Instant::now());
-        }
-    };
-    loop {
-        let (socket, address) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                warn(format!("cannot accept a connection: {error}"));
-                sleep(Duration::from_millis(50)).await;
-                continue;
-            }
-        };
-        // At the limit, a connection that has said nothing gives way to the new one.
-        if seats.available_permits() == 0 {
-            let Some((_, close)) = silent.lock().pop_first() else {
-                warn(format!("refusing connections: {limit} are open; raise --max-connections"));
-                continue;
-            };
-            close.notify_one();
-        }
-        let Ok(Ok(seat)) = timeout(Duration::from_millis(100), seats.clone().acquire_owned()).await else { continue };
-        number += 1;
-        let close = Arc::new(Notify::new());
-        silent.lock().insert(number, close.clone());
-        let peer = Peer::new(address, close.clone(), seat);
-        let on_request = {
-            let silent = silent.clone();
-            move || _ = silent.lock().remove(&number)
-        };
-        let connection = serve(socket, peer, tls.clone(), proxy.clone(), stopping.clone(), on_request);
-        let silent = silent.clone();
-        tokio::spawn(async move {
-            let too_silent = async {
-                sleep(REQUEST_HEAD).await;
-                if !silent.lock().contains_key(&number) {
-                    pending().await
-                }
-            };
-            tokio::select! {
-                _ = connection => {}
-                () = close.notified() => {}
-                () = too_silent => {}
-            }
-            silent.lock().remove(&number);
-        });
-    }
+    let limits = Limits { connections, advice: "raise --max-connections", first_request: REQUEST_HEAD };
+    listen::accept(listener, limits, |accepted| serve(accepted, tls.clone(), proxy.clone(), stopping.clone())).await
 }
 
 async fn serve(
-    socket: TcpStream,
-    mut peer: Peer,
+    accepted: Accepted,
     tls: TlsAcceptor,
     proxy: Arc<Proxy>,
     mut stopping: watch::Receiver<bool>,
-    on_request: impl Fn(),
 ) -> Option<()> {
+    let Accepted { socket, address, close, seat, silence } = accepted;
+    let mut peer = Peer::new(address, close, seat);
     socket.set_nodelay(true).ok()?;
     let stream = timeout(HANDSHAKE, tls.accept(socket)).await.ok()?.ok()?;
     let (_, session) = stream.get_ref();
@@ -129,7 +47,7 @@ async fn serve(
 
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let service = service_fn(move |request| {
-        on_request();
+        silence.end();
         forward::handle(proxy.clone(), peer.clone(), request)
     });
     // hyper_util's `auto` server has no `max_header_size` for HTTP/1.1, and with upgrades it ignores what ALPN chose.

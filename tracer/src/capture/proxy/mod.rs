@@ -39,10 +39,9 @@ use self::{
     state::Proxy,
 };
 pub use self::{observe::decode, options::Options};
-use super::Recorder;
+use super::{Recorder, authority};
 use crate::{
     files,
-    k8s::authority,
     kubeconfig::Selected,
     record::{End, Guarantees, Origin, Proof, Source, Stretch, Time},
     shutdown::Shutdown,
@@ -61,6 +60,8 @@ const GUARANTEES: Guarantees = Guarantees {
     authenticated_user: true,
     stored_writes: Proof::Sometimes,
     changed_fields: false,
+    every_server: false,
+    request_details: true,
 };
 
 /// The limit for each copy is above the server's own limit of 3 MiB for a request.
@@ -152,20 +153,13 @@ async fn serve(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Res
     }
 }
 
-/// Names the cluster by the kubeconfig's certificate authority, or in a pod with no kubeconfig by the pod's.
-fn authority(selected: Option<&Selected>) -> Option<Arc<str>> {
-    const POD_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
-    let of_pod = || authority::names(&std::fs::read(POD_CA).unwrap_or_default());
-    selected.map_or_else(of_pod, Selected::authorities).into_iter().next()
-}
-
 /// By default the port follows from the cluster, so that clients outlive a restart of the proxy.
 fn bind(address: Option<SocketAddr>, cluster: Option<&Selected>) -> Result<TcpListener> {
     if let Some(address) = address {
-        return listen::bind(address)
+        return super::listen::bind(address)
             .with_context(|| format!("cannot listen on {address}; choose another address with --listen"));
     }
     let usual = cluster.map_or(0, |cluster| 30_000 + (u32::from_le_bytes(cluster.fingerprint()) % 2_000) as u16);
-    let on_loopback = |port| listen::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let on_loopback = |port| super::listen::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     on_loopback(usual).or_else(|_| on_loopback(0)).context("cannot listen on loopback")
 }

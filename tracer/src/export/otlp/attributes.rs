@@ -116,6 +116,12 @@ impl Attributes {
         self.add("whodid.coverage.authenticated_user", Value::BoolValue(guarantees.authenticated_user));
         self.text("whodid.coverage.stored_writes", guarantees.stored_writes.into());
         self.add("whodid.coverage.changed_fields", Value::BoolValue(guarantees.changed_fields));
+        self.add("whodid.coverage.every_server", Value::BoolValue(guarantees.every_server));
+        self.add("whodid.coverage.request_details", Value::BoolValue(guarantees.request_details));
+        self.text(
+            "whodid.coverage.reach",
+            &stretch.reach.as_ref().map(|reach| json!(reach).to_string()).unwrap_or_default(),
+        );
     }
 
     fn user(&mut self, user: &User, [name, uid, groups, extra]: [&str; 4]) {
@@ -146,6 +152,10 @@ impl Attributes {
         self.flag("whodid.dry_run", request.dry_run);
         self.text("whodid.audit_id", &request.audit_id);
         self.number("whodid.duration_micros", request.duration_micros);
+        self.text("whodid.review", request.review.map_or("", Into::into));
+        self.text("whodid.replaces", &request.replaces.map(|id| id.to_string()).unwrap_or_default());
+        self.list("whodid.candidates", &request.candidates.iter().map(|user| &user.name).collect::<Vec<_>>());
+        self.text("whodid.person", request.users().filter_map(User::person).last().unwrap_or_default());
         self.list("whodid.mutated_by", &request.mutated_by);
         if let Some(refusal) = &request.refusal {
             self.text("whodid.refusal.reason", &refusal.reason);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Intent, ObjectKey, Op, Record, Request, Verb};
+use crate::record::{Intent, ObjectKey, Op, Record, Request, Review, Verb};
 
 const LEASES: TypeName = TypeName { group: "coordination.k8s.io", resource: "leases" };
 
@@ -107,7 +107,7 @@ impl Policy {
 /// An update that creates a Lease, or removes its last finalizer, is no renewal.
 pub fn is_lease_renewal(request: &Request) -> bool {
     request.verb == Verb::Update
-        && request.status == Some(200)
+        && (request.status == Some(200) || request.review.is_some_and(Review::is_accepted))
         && request
             .object
             .as_ref()

@@ -163,6 +163,12 @@ impl<'a> Causes<'a> {
             Actor::Server if event.is_removal && event.object.has_type("", "endpoints") => {
                 removal::with_service(lookup, event)
             }
+            // A webhook is not asked about those two, and cannot tell them from a caller's.
+            _ if event.lacks_caller()
+                && let Some(step) = removal::with_parent(lookup, event)? =>
+            {
+                Ok(step)
+            }
             _ if finishes_deletion && actor != Actor::Person => removal::as_asked(lookup, event),
             Actor::Controller("namespace-controller") if !event.object.namespace.is_empty() => {
                 removal::with_namespace(lookup, event)

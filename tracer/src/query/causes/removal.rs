@@ -56,6 +56,16 @@ pub fn with_service(lookup: &mut Lookup, event: &Event) -> Result<Step> {
     deletion_of(lookup, &service_of(&event.object), event, Basis::Service, false)
 }
 
+/// The link from a custom object's deletion to its definition's, or from Endpoints' to their Service's, if that was seen.
+pub fn with_parent(lookup: &mut Lookup, event: &Event) -> Result<Option<Step>> {
+    let step = match event.action.is_deletion() {
+        true if event.is_on_custom_object() => Some(with_definition(lookup, event)?),
+        true if event.object.has_type("", "endpoints") => Some(with_service(lookup, event)?),
+        _ => None,
+    };
+    Ok(step.filter(|step| matches!(step, Step::Link(_))))
+}
+
 /// `event` finishes a deletion that was asked for earlier.
 pub fn as_asked(lookup: &mut Lookup, event: &Event) -> Result<Step> {
     if event.uid().is_empty() {
@@ -83,7 +93,7 @@ fn references(event: &Event, op: ChangeOp) -> impl Iterator<Item = String> {
 
 /// The garbage collector deletes an object whose owners have all gone, and takes a gone owner off any other.
 pub fn collected(lookup: &mut Lookup, event: &Event) -> Result<Step> {
-    let Some(effect) = event.effect().filter(|effect| !effect.uid.is_empty()) else {
+    let Some(effect) = event.effect().or(event.admitted()).filter(|effect| !effect.uid.is_empty()) else {
         return Ok(Step::unseen(Unseen::Owners));
     };
     let own = lookup.family(&effect.uid)?;

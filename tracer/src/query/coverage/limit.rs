@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
     pipeline::policy::Omission,
-    record::{Source, Time},
+    record::{Reach, Source, Time},
     store::Shelf,
 };
 
@@ -54,6 +54,16 @@ pub enum Limit {
     UnprovenWrites {
         node: Arc<str>,
     },
+    /// The webhook could not watch these types, and the question goes by what was stored.
+    Unconfirmed {
+        types: BTreeSet<String>,
+    },
+    /// The question names a type or a namespace that the webhook's rules leave out.
+    OutsideRules(Arc<Reach>),
+    /// The question chooses by an address, a user agent, a status or the kind of an update, which the capture did not know.
+    NoRequestDetails {
+        node: Arc<str>,
+    },
     /// The capture does not know which fields changed, and the question names one.
     UnknownFields {
         node: Arc<str>,
@@ -98,6 +108,8 @@ pub enum Limit {
 pub enum Note {
     /// The question could also match requests that change nothing and are not recorded.
     Policy(LeftOut),
+    /// The question is broad, and takes in something that the webhook's rules leave out.
+    OutsideRules(Arc<Reach>),
     CutBySize {
         node: Arc<str>,
         kept: Duration,

@@ -4,6 +4,7 @@ mod census;
 mod holes;
 mod limit;
 mod passed_on;
+mod reach;
 mod scope;
 
 use std::{
@@ -17,14 +18,14 @@ use std::{
 
 use anyhow::Result;
 
-use self::scope::Scope;
 pub use self::{
     limit::{LeftOut, Limit, Note},
     scope::Claim,
 };
+use self::{reach::Outside, scope::Scope};
 use crate::{
     archive::{Archives, Extent, Filter, Grouping, Name, ServerCount},
-    record::{Gap, Proof, Source, Stretch, TEXT_BYTES, Time},
+    record::{Gap, Proof, Reach, Source, Stretch, TEXT_BYTES, Time},
 };
 
 /// Agents that are installed together, or prune by one retention, begin within this of each other.
@@ -82,7 +83,8 @@ fn horizon(extent: &Extent) -> Time {
 fn may_see_the_same_requests(a: &Stretch, b: &Stretch) -> bool {
     let is_same_process = a.origin.pid.is_some() && a.origin.pid == b.origin.pid && a.origin.node == b.origin.node;
     let are_apart = a.authority.as_ref().zip(b.authority.as_ref()).is_some_and(|(a, b)| a != b);
-    !are_apart && (is_same_process || a.guarantees.every_client != b.guarantees.every_client)
+    let is_in_the_other = a.guarantees.every_server || b.guarantees.every_server;
+    !are_apart && (is_same_process || is_in_the_other || a.guarantees.every_client != b.guarantees.every_client)
 }
 
 /// A coverage in the making.
@@ -91,6 +93,7 @@ struct Assessment<'a> {
     coverage: Coverage,
     limiting: LeftOut,
     harmless: LeftOut,
+    unconfirmed: BTreeSet<String>,
 }
 
 impl Coverage {
@@ -148,7 +151,13 @@ impl<'a> Assessment<'a> {
         let to = until.unwrap_or(now);
         let from = scope.filter.since.unwrap_or(kept_since.min(scope.filter.until.unwrap_or(Time::MAX)));
         let coverage = Coverage { from, to, is_bounded: until.is_some(), kept_since, ..Coverage::default() };
-        Self { scope, coverage, limiting: LeftOut::default(), harmless: LeftOut::default() }
+        Self {
+            scope,
+            coverage,
+            limiting: LeftOut::default(),
+            harmless: LeftOut::default(),
+            unconfirmed: BTreeSet::new(),
+        }
     }
 
     fn limit(&mut self, limit: Limit) {
@@ -222,12 +231,15 @@ impl<'a> Assessment<'a> {
                 .then(|| Limit::NoRefusals { node: node() }),
             (!guarantees.authenticated_user && !filter.users.is_empty())
                 .then(|| Limit::UnknownCallers { node: node() }),
-            (guarantees.stored_writes != Proof::Always && !filter.actions.is_empty())
+            (guarantees.stored_writes != Proof::Always && stretch.reach.is_none() && !filter.actions.is_empty())
                 .then(|| Limit::UnprovenWrites { node: node() }),
             (!guarantees.changed_fields && (!filter.fields.is_empty() || filter.lacking_changes))
                 .then(|| Limit::UnknownFields { node: node() }),
+            (!guarantees.request_details && filter.needs_request_details())
+                .then(|| Limit::NoRequestDetails { node: node() }),
         ];
         limits.into_iter().flatten().for_each(|limit| self.limit(limit));
+        stretch.reach.iter().for_each(|reach| self.add_reach(reach));
         for omission in self.scope.omissions(stretch) {
             let left_out = if self.scope.is_limited_by(omission) { &mut self.limiting } else { &mut self.harmless };
             left_out.nodes.insert(node());
@@ -235,12 +247,36 @@ impl<'a> Assessment<'a> {
         }
     }
 
+    fn add_reach(&mut self, reach: &Reach) {
+        if self.scope.needs_stored_writes() {
+            self.unconfirmed.extend(reach::unconfirmed(reach, self.scope.filter));
+        }
+        let rules = Arc::new(Reach { unconfirmed: vec![], ..reach.clone() });
+        match reach::outside(reach, self.scope.filter) {
+            Outside::Named => self.limit(Limit::OutsideRules(rules)),
+            Outside::Some if !self.coverage.notes.contains(&Note::OutsideRules(rules.clone())) => {
+                self.coverage.notes.push(Note::OutsideRules(rules));
+            }
+            Outside::Some | Outside::Nothing => {}
+        }
+    }
+
     fn add_view(&mut self, archives: &Archives) {
+        let from = self.coverage.from;
+        let sees_every_server = archives.members.iter().any(|member| {
+            let mut stretches =
+                member.extent.stretches.iter().filter(|stretch| stretch.end.is_none() || stretch.to >= from).peekable();
+            stretches.peek().is_some() && stretches.all(|stretch| stretch.guarantees.every_server)
+        });
         let limit = match &archives.server_count {
+            ServerCount::OtherCluster => Some(Limit::OtherCluster),
+            _ if sees_every_server => {
+                self.coverage.view.is_counted = true;
+                None
+            }
             ServerCount::NotAskedFor => None,
             ServerCount::NoCluster => Some(Limit::ServersNotCounted { error: None }),
             ServerCount::Failed(error) => Some(Limit::ServersNotCounted { error: Some(error.clone()) }),
-            ServerCount::OtherCluster => Some(Limit::OtherCluster),
             ServerCount::Counted(census) => {
                 self.coverage.view.is_counted = true;
                 let ongoing = archives.members.iter().flat_map(|member| member.extent.ongoing());
@@ -271,7 +307,8 @@ impl<'a> Assessment<'a> {
     }
 
     fn finish(self) -> Coverage {
-        let Self { scope, mut coverage, mut limiting, harmless } = self;
+        let Self { scope, mut coverage, mut limiting, harmless, unconfirmed } = self;
+        coverage.limits.extend((!unconfirmed.is_empty()).then_some(Limit::Unconfirmed { types: unconfirmed }));
         if !limiting.omissions.is_empty() {
             // One sentence then says all that is left out.
             limiting.nodes.extend(harmless.nodes);
@@ -363,6 +400,8 @@ mod tests {
             authenticated_user: false,
             stored_writes: Proof::Sometimes,
             changed_fields: true,
+            every_server: false,
+            request_details: true,
         };
         let weak = [extent(100, vec![Stretch { guarantees, ..stretch(10, 100, None) }])];
         assert_eq!(cover(&weak, &Filter::default()), "15-100 no-refusals");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     archive::{Filter, allows},
-    k8s::resources,
+    k8s::{self, resources},
     pipeline::policy::{Omission, Policy, TypeName},
     record::{Action, Stretch, User, Verb},
     store::{DroppedKind, DroppedResource, Shelf},
@@ -44,7 +44,12 @@ impl Scope<'_> {
 
     /// Whether a capture that sees no refusals or reads may have missed a match.
     pub fn needs_refusals_or_reads(&self) -> bool {
-        self.allows_any(&[Action::Refused, Action::Read])
+        self.claim != Claim::Intents && self.allows_any(&[Action::Refused, Action::Read])
+    }
+
+    /// Whether a write that is only known to have been admitted could be missing from the answer, or be in it in vain.
+    pub fn needs_stored_writes(&self) -> bool {
+        !self.filter.actions.is_empty() || !self.filter.fields.is_empty() || self.claim == Claim::Intents
     }
 
     /// Whether requests that a policy leaves out in this way could match.
@@ -88,11 +93,18 @@ impl Scope<'_> {
         let verbs = if self.filter.verbs.is_empty() { &all_verbs } else { &self.filter.verbs };
         let types = self.filter.types.iter().map(|ty| Some(TypeName { group: &ty.group, resource: &ty.resource }));
         let types: Vec<_> = if self.filter.types.is_empty() { vec![None] } else { types.collect() };
+        let leases = k8s::qualified("coordination.k8s.io", "leases");
         let omission = |verb, ty| {
             policy.as_ref().map_or(Some(Omission::some_of(verb)), |policy: &Policy| policy.omission(verb, ty))
         };
         let all = verbs.iter().flat_map(|verb| types.iter().filter_map(move |ty| omission(verb, *ty)));
-        all.filter(|omission| self.could_match(*omission)).collect()
+        // No policy leaves out what the capture never gets.
+        let is_seen = |omission: &Omission| match omission {
+            Omission::Reads | Omission::SomeReads | Omission::Reviews => stretch.guarantees.refusals_and_reads,
+            Omission::LeaseRenewals => stretch.reach.as_ref().is_none_or(|reach| !reach.left_out.contains(&leases)),
+            Omission::SomeWrites => true,
+        };
+        all.filter(|omission| is_seen(omission) && self.could_match(*omission)).collect()
     }
 
     /// Whether leaving these out makes the answer incomplete. Requests that change nothing do so only

@@ -91,8 +91,10 @@ pub struct Teller {
 
 impl Teller {
     pub fn add(&mut self, event: &Event) {
+        let is_second_create = self.life.is_second_create(event);
         self.life.add(event);
         let kind = match event.action {
+            _ if is_second_create && self.last_change.is_some() => Kind::Unknown,
             _ if event.action.is_change() => {
                 if !event.is_status() {
                     self.attempts.clear();

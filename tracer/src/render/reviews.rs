@@ -1,0 +1,46 @@
+//! What a history says where a webhook's evidence falls short of a stored change with a caller.
+
+use super::{
+    fields,
+    words::{self, clock, person, span},
+};
+use crate::query::{event::Event, history::Story};
+
+/// A sentence names this many of a write's changes.
+const NAMED_CHANGES: usize = 3;
+
+/// The sentence for a write that was only admitted. `deletion` is what ended the object that it would make again.
+pub fn admitted(event: &Event, deletion: Option<&Event>) -> Option<String> {
+    let changes = fields::after_colon(event.admitted()?, NAMED_CHANGES);
+    let (who, at) = (person(&event.record), clock(event.time));
+    Some(match deletion {
+        Some(end) => format!(
+            "Admitted, not confirmed: {who} asked to recreate it at {at}, {} after {} {} it.",
+            span(event.time.since(end.time)),
+            person(&end.record),
+            match end.admitted() {
+                Some(_) => words::asked(end),
+                None if end.chose_deletion() => "deleted",
+                None => "removed",
+            }
+        ),
+        None => format!("Admitted, not confirmed: {who} {} it at {at}{changes}.", words::asked(event)),
+    })
+}
+
+/// Why the headline's event has no caller, or no outcome.
+pub fn doubts(story: &Story) -> Option<String> {
+    let event = story.headline.event()?;
+    let request = event.request()?;
+    let has_cause = story.chain.as_ref().is_some_and(|chain| !chain.links.is_empty());
+    let text = match request.candidates.len() {
+        _ if event.admitted().is_some() => {
+            "The webhook was not watching this type, so only the object's next write can show what was stored."
+        }
+        _ if !event.lacks_caller() || has_cause => return None,
+        0 => "The API server did not ask the webhook about that write.",
+        1 => "That request fits the change, but the webhook may have missed another that does too.",
+        _ => "They asked for the same change at the same time, and nothing shows whose request was stored.",
+    };
+    Some(text.into())
+}
