@@ -179,8 +179,8 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - agent
-            - --output=none
             - --cluster-ca=/etc/whodid/cluster/ca.crt
+            - --output=none
             - --record=writes
             - --changes=safe
             - --retention=14d

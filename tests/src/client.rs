@@ -1,6 +1,12 @@
 //! An API client that shows the status and headers of every answer.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    io::{self, Cursor, Read},
+    path::Path,
+    sync::{Arc, Barrier},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -134,6 +140,20 @@ impl Client {
 
     pub fn post(&self, path: &str, body: &Value) -> Result<Reply> {
         self.json("POST", path, body)
+    }
+
+    /// Holds the last byte of the body back until all who share `barrier` have sent the rest of theirs.
+    pub fn post_in_two_parts(&self, path: &str, mut body: Vec<u8>, barrier: Arc<Barrier>) -> Result<Reply> {
+        struct Pause(Arc<Barrier>);
+        impl Read for Pause {
+            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+                self.0.wait();
+                Ok(0)
+            }
+        }
+        let (length, last) = (body.len(), body.split_off(body.len() - 1));
+        let parts = Cursor::new(body).chain(Pause(barrier)).chain(Cursor::new(last));
+        Reply::of(self.request("POST", path).body(blocking::Body::sized(parts, length as u64)))
     }
 
     pub fn put(&self, path: &str, body: &Value) -> Result<Reply> {

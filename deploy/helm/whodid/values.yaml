@@ -1,3 +1,6 @@
+# `agent` runs eBPF probes on the control-plane nodes. `webhook` runs one unprivileged pod, and works on managed clusters.
+mode: agent
+
 image:
   # No image is published. Build one, and load it on the nodes or push it to your registry.
   repository: localhost/whodid
@@ -9,7 +12,7 @@ imagePullSecrets: []
 namespace:
   # Where the agents run. Empty for the release's namespace, or `whodid` if that is `default`.
   name: ""
-  # If that is not the release's namespace: create it, with the Pod Security label `privileged`.
+  # If that is not the release's namespace: create it, with the Pod Security label that the mode needs.
   create: true
 
 # The cluster's name in each record. Empty for one made from its certificate authority.
@@ -105,7 +108,8 @@ tolerations:
   - {key: node-role.kubernetes.io/controlplane, operator: Exists}
   - {key: node-role.kubernetes.io/etcd, operator: Exists}
   - {key: CriticalAddonsOnly, operator: Exists}
-# Have the notes say which nodes get an agent. Turn it off if whoever installs may not list nodes.
+# Have the notes say which nodes get an agent, or that the webhook's volume has no class. Turn it off if whoever
+# installs may not list nodes and StorageClasses.
 checkNodes: true
 # Let the agents' service account use OpenShift's `privileged` SecurityContextConstraints. It does nothing on
 # other clusters. Turn it off if whoever installs may not grant that.
@@ -114,6 +118,47 @@ priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
 
-# More flags for `whodid agent`, and more variables, such as OTEL_RESOURCE_ATTRIBUTES.
+# With mode=webhook. It does not use alsoTrace, traceOtherClusters, store.hostPath, resources, affinity, nodeSelector or tolerations.
+webhook:
+  # Whose traps to name if the API server does not call: auto, eks, gke, aks or other.
+  # gke-autopilot also keeps the rules to what Autopilot allows.
+  provider: auto
+  # Confirm writes to Secrets at once. whodid may then read every Secret, and every type that is installed later.
+  watchSecrets: false
+  # Without that: API groups to watch beside Kubernetes' own and those of the CRDs that Helm finds.
+  watchGroups: []
+  # Record these too: leases, events, node-status.
+  include: []
+  # Leave these out, beside its own namespace. A type is named as in `secrets` or `widgets.example.com`.
+  excludeNamespaces: []
+  excludeResources: []
+  # Empty for 10250, which a private GKE cluster can reach, or 10260 with hostNetwork. Fargate needs 10260 too.
+  port: null
+  # For EKS with an overlay network, whose pods the control plane cannot reach.
+  hostNetwork: false
+  networkPolicy:
+    enabled: true
+    # Who may send reviews, beside the pods in kube-system. Some network plugins take these blocks to include pods.
+    controlPlaneCIDRs: [0.0.0.0/0, "::/0"]
+  persistence:
+    enabled: true
+    # Leave room above store.maxSize.
+    size: 2Gi
+    # Empty for the default class.
+    storageClass: ""
+    existingClaim: ""
+  # There is no limit on CPU, since writes would wait while the pod is throttled.
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+    limits:
+      memory: 384Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations: []
+
+# More flags for `whodid agent` or `whodid webhook`, and more variables, such as OTEL_RESOURCE_ATTRIBUTES.
 extraArgs: []
 extraEnv: []

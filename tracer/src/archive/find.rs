@@ -21,8 +21,9 @@ use crate::{
     store,
 };
 
-const INSTALL: &str = "install them with `helm install whodid deploy/helm/whodid`, or run `whodid proxy`";
-const NO_PODS: &str = "If they are installed, `kubectl describe daemonset -A -l app.kubernetes.io/name=whodid` says why they have no pods";
+const INSTALL: &str = "install them with `helm install whodid deploy/helm/whodid`, adding `--set mode=webhook` on a managed cluster, \
+                       or run `whodid proxy`";
+const NO_PODS: &str = "If they are installed, `kubectl describe daemonset,deployment -A -l app.kubernetes.io/name=whodid` says why they have no pods";
 
 /// What the user said about where to ask.
 #[derive(Default)]
@@ -192,7 +193,7 @@ impl Location {
         let server_count = match unreached {
             _ if is_the_clusters == Some(false) => None,
             Some(error) => Some(ServerCount::Failed(format!("only this machine's store was read: {error:#}"))),
-            // A proxy's folder is named after its cluster, and its coverage has a limit of its own.
+            // A proxy's or a webhook's folder is named after its cluster, and its coverage says which servers it saw.
             None if folder != Path::new(store::AGENT_FOLDER) => Some(ServerCount::NotAskedFor),
             None => match count_servers(context.cluster()?, recording_nodes(&archives)) {
                 // With no authority to go by, the node's name can still show that the store is another's.

@@ -101,7 +101,7 @@ impl Remote {
 
 impl Archive for Remote {
     fn name(&self) -> String {
-        format!("the agent on {}", self.agent.node)
+        self.agent.name()
     }
 
     fn extent(&mut self) -> Result<Extent> {

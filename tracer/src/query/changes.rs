@@ -74,7 +74,7 @@ enum Together {
         address: Option<IpAddr>,
         port: Option<u16>,
     },
-    /// A webhook knows no connection, and Helm only by its field manager.
+    /// A webhook knows no connection, and Helm only by its field manager and its revisions.
     Manager {
         user: Option<Arc<User>>,
         namespace: String,
@@ -111,6 +111,8 @@ impl Entry {
 impl Together {
     fn of(write: &Event) -> Self {
         let user = write.user().map(String::from);
+        let is_of_revision = write.request().is_some_and(|request| request.review.is_some())
+            && helm::revision_in(&write.object).is_some();
         match write.request().map(|request| &request.client) {
             Some(client) if !client.kubectl_session.is_empty() => {
                 Self::Session { user, session: client.kubectl_session.clone() }
@@ -119,7 +121,10 @@ impl Together {
             Some(client) if client.user_agent.to_lowercase().starts_with("helm") && client.port.is_some() => {
                 Self::Connection { user, address: client.address, port: client.port }
             }
-            Some(client) if client.user_agent.is_empty() && client.field_manager.eq_ignore_ascii_case("helm") => {
+            Some(client)
+                if client.user_agent.is_empty()
+                    && (client.field_manager.eq_ignore_ascii_case("helm") || is_of_revision) =>
+            {
                 let user = write.request().and_then(|request| request.user.clone());
                 Self::Manager { user, namespace: write.object.namespace.clone() }
             }

@@ -27,7 +27,7 @@ struct Costs {
 }
 
 /// Two containers with probes, limits, variables and volumes, and the annotation that `kubectl apply` leaves.
-fn deployment(name: &str) -> Value {
+pub fn deployment(name: &str) -> Value {
     let labels = json!({"app.kubernetes.io/name": name, "app.kubernetes.io/part-of": "shop", "app.kubernetes.io/version": "1.8.2"});
     let probe = json!({"httpGet": {"path": "/healthz", "port": "http"}, "periodSeconds": 10});
     let container = |name: &str| {

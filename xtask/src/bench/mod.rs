@@ -1,6 +1,7 @@
 //! Benchmarks. Each compares things within one run; docs/performance.md has the method.
 
 mod agent;
+mod allower;
 mod changes;
 mod export;
 mod footprint;
@@ -11,6 +12,7 @@ mod proxy;
 mod records;
 mod replay;
 mod store;
+mod webhook;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -39,6 +41,7 @@ enum Part {
     Footprint,
     Replay,
     Proxy,
+    Webhook,
     Store,
     Export,
 }
@@ -46,8 +49,9 @@ enum Part {
 impl Args {
     pub fn run(&self) -> Result<()> {
         let parts = if self.parts.is_empty() { Part::value_variants() } else { &self.parts };
-        // Some parts call whodid's own code, so this program must be optimised too.
-        if cfg!(debug_assertions) && parts.iter().any(|part| matches!(part, Part::Replay | Part::Store | Part::Export))
+        // Some parts call whodid's own code or serve a webhook, so this program must be optimised too.
+        if cfg!(debug_assertions)
+            && parts.iter().any(|part| matches!(part, Part::Replay | Part::Webhook | Part::Store | Part::Export))
         {
             return crate::rerun_optimised();
         }
@@ -64,6 +68,7 @@ impl Args {
                 Part::Footprint => footprint::run()?,
                 Part::Replay => replay::run(self.rounds.into())?,
                 Part::Proxy => proxy::run(self.rounds.into())?,
+                Part::Webhook => webhook::run(self.rounds.into())?,
                 Part::Store => store::run(self.rounds.into())?,
                 Part::Export => export::run()?,
             }

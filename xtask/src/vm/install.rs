@@ -11,7 +11,6 @@ use lab::{
     objects::{SECRETS, secret},
     packages::HELM_3,
     process::output,
-    workspace,
 };
 use serde_json::{Value, json};
 
@@ -20,7 +19,7 @@ use super::{node::Node, says};
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/whodid/daemonsets/whodid";
 const CULPRIT: &str = "Recreated by service account default/fleet (pod fleet-7d9c)";
 
-fn helm(node: &Node, arguments: &str) -> Result<String> {
+pub fn helm(node: &Node, arguments: &str) -> Result<String> {
     helm::run(node.base, HELM_3, "secret", &node.kubeconfig, arguments)
 }
 
@@ -50,18 +49,20 @@ pub fn chart(node: &mut Node) -> Result<()> {
     // `kubectl logs` is a read.
     let values = "--set record=all,readers[0].kind=Group,readers[0].name=sre";
     helm(node, &format!("install whodid {} {values}", helm::chart().display()))?;
-    node.kubectl("label namespace default pod-security.kubernetes.io/enforce=privileged")?;
-    node.kubectl(&format!("create -f {}", workspace().join("xtask/src/vm/fleet.yaml").display()))?;
     node.ready_pod("whodid")?;
     ensure!(is_probed(node)?, "the agent is ready, and the server's code has no probe");
     Ok(())
 }
 
-pub fn the_secret_that_comes_back(node: &mut Node) -> Result<()> {
+pub fn delete_until_it_is_back(node: &mut Node) -> Result<()> {
     let exists = |node: &mut Node| Ok(node.admin.get(&format!("{SECRETS}/app-secret"))?.status == 200);
     node.wait("the Secret", exists)?;
     node.kubectl("delete secret app-secret --wait=false")?;
-    node.wait("the Secret to come back", exists)?;
+    node.wait("the Secret to come back", exists)
+}
+
+pub fn the_secret_that_comes_back(node: &mut Node) -> Result<()> {
+    delete_until_it_is_back(node)?;
     node.wait("its record", |node| Ok(ask(node, "secret/app-secret")?.contains("Recreated")))?;
     let answer = ask(node, "secret/app-secret")?;
     says(&answer, &[CULPRIT, "after kubernetes-admin deleted it", "10.42.0.", "Coverage: cp-1 since", "no gaps"])

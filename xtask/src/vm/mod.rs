@@ -9,6 +9,7 @@ mod install;
 mod node;
 mod qemu;
 mod streams;
+mod webhook;
 
 use std::{path::PathBuf, time::Instant};
 
@@ -32,8 +33,10 @@ pub struct Args {
 type Step = fn(&mut Node) -> Result<()>;
 
 /// Each builds on those before it.
-const STEPS: [(&str, Step); 12] = [
+const STEPS: [(&str, Step); 14] = [
     ("the node is up", |node| node.join()),
+    ("in webhook mode the server calls the pod through its Service", webhook::chart),
+    ("the plugin finds it, and names the pod that recreates a Secret", webhook::the_secret_that_comes_back),
     ("helm installs an agent that becomes ready", install::chart),
     ("the plugin names the pod that recreates a Secret", install::the_secret_that_comes_back),
     ("only readers may ask", install::readers),

@@ -26,7 +26,8 @@ use super::{
 /// For anything that the guest has to do.
 const PATIENCE: Duration = Duration::from_secs(420);
 /// The garbage collector would watch every type, which is much for an emulated server.
-const CONTROLLERS: &str = "daemonset,deployment,replicaset,namespace,serviceaccount,root-ca-cert-publisher";
+const CONTROLLERS: &str =
+    "daemonset,deployment,replicaset,namespace,serviceaccount,root-ca-cert-publisher,endpoint,persistentvolume-binder";
 
 pub struct Node<'a> {
     pub base: &'a Base,

@@ -8,6 +8,11 @@
 {{ if and .Values.namespace.create (ne (include "whodid.namespace" .) .Release.Namespace) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty unless the pod meets the restricted Pod Security level. */}}
+{{- define "whodid.isPrivileged" -}}
+{{ if or (not (include "whodid.isWebhook" .)) .Values.webhook.hostNetwork }}true{{ end }}
+{{- end }}
+
 {{- define "whodid.labelCommand" -}}
 kubectl label --overwrite namespace {{ include "whodid.namespace" . }} pod-security.kubernetes.io/enforce=privileged
 {{- end }}
@@ -29,5 +34,5 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* Not empty if the chart grants it. Values that an earlier release kept do not say. */}}
 {{- define "whodid.grantsScc" -}}
-{{ if ne (toString .Values.grantPrivilegedScc) "false" }}true{{ end }}
+{{ if and (ne (toString .Values.grantPrivilegedScc) "false") (not (include "whodid.isWebhook" .)) }}true{{ end }}
 {{- end }}

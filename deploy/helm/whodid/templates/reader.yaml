@@ -1,5 +1,6 @@
 {{- $namespace := include "whodid.namespace" . }}
-{{- range list $namespace "kube-system" | uniq }}
+{{- /* A webhook sees every API server, so its readers need not count them. */}}
+{{- range include "whodid.isWebhook" . | empty | ternary (list $namespace "kube-system") (list $namespace) | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -1,5 +1,5 @@
 mod api;
-mod chart;
+pub mod chart;
 mod plugin;
 mod released;
 mod scheduling;

@@ -20,9 +20,12 @@ use lab::{
 use serde_json::{Value, json};
 
 use super::answer::Answer;
+use crate::webhook::second_opinion;
 
 /// A scene, with its controllers if it has any.
 pub struct Stage {
+    /// The stories' control plane has one beside the agent, and each of their histories is asked of it too.
+    pub webhook: Option<Capture>,
     _controllers: Option<Process>,
     scene: Scene,
 }
@@ -32,7 +35,11 @@ impl Stage {
         let scene = Scene::start(Mode::Agent, "")?;
         // The garbage collector looks for new types only twice a minute.
         scene.cluster.server.install_widgets()?;
-        Ok(Self { _controllers: Some(scene.cluster.controllers(names)?), scene })
+        Ok(Self { webhook: None, _controllers: Some(scene.cluster.controllers(names)?), scene })
+    }
+
+    fn with_webhook(self) -> Result<Self> {
+        Ok(Self { webhook: Some(Capture::webhook(&self.cluster.base, &self.kubeconfig, "")?), ..self })
     }
 }
 
@@ -66,13 +73,16 @@ fn share(shared: &Shared, start: impl FnOnce() -> Result<Stage>) -> Result<Arc<S
 impl Room {
     pub fn new(namespace: &'static str) -> Result<Self> {
         static QUIET: Shared = Mutex::new(Weak::new());
-        Self::on(share(&QUIET, || Ok(Stage { _controllers: None, scene: Scene::start(Mode::Agent, "")? }))?, namespace)
+        Self::on(
+            share(&QUIET, || Ok(Stage { webhook: None, _controllers: None, scene: Scene::start(Mode::Agent, "")? }))?,
+            namespace,
+        )
     }
 
     /// On a control plane whose controllers run, and which has Widgets.
     pub fn with_controllers(namespace: &'static str) -> Result<Self> {
         static BUSY: Shared = Mutex::new(Weak::new());
-        Self::on_busy(share(&BUSY, || Stage::with_controllers("*"))?, namespace)
+        Self::on_busy(share(&BUSY, || Stage::with_controllers("*")?.with_webhook())?, namespace)
     }
 
     /// On a control plane that no other test uses, with the named controllers.
@@ -122,12 +132,14 @@ impl Room {
     }
 
     pub fn ask(&self, question: &str) -> Result<Answer> {
-        Answer::of(&self.command(question)?)
+        self.ask_anywhere(&format!("{question} -n {}", self.namespace))
     }
 
     /// A query about every namespace, unless it names one.
     pub fn ask_anywhere(&self, question: &str) -> Result<Answer> {
-        Answer::of(&self.scene.command(question)?)
+        let answer = Answer::of(&self.scene.command(question)?)?;
+        self.scene.webhook.iter().try_for_each(|webhook| second_opinion::agrees(webhook, question, &answer))?;
+        Ok(answer)
     }
 
     /// One more agent on the same server, with a store of its own.

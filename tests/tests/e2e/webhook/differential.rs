@@ -140,12 +140,7 @@ fn every_stored_change_is_there_once_and_none_has_the_wrong_caller() -> Result<(
     let without = unnamed.values().sum::<usize>();
     println!("{} changes, {without} of {callers} without their caller: {unnamed:?}\n{outcomes:#?}", expected.len());
     assert!(without * 100 <= callers && expected.len() > WRITES / 3, "{without} of {callers}: {unnamed:?}");
-    for outcome in [
-        "admitted \"dry run\"",
-        "not-seen \"unknown\"",
-        "no-op \"no change\"",
-        "confirmed \"evicted\"",
-    ] {
+    for outcome in ["admitted \"dry run\"", "not-seen \"unknown\"", "no-op \"no change\"", "confirmed \"evicted\""] {
         assert!(outcomes.contains_key(outcome), "the workload had no {outcome}: {outcomes:?}");
     }
     no_leaks(&webhook, [])

@@ -1,9 +1,9 @@
-//! Finds the agents' pods.
+//! Finds the agents' pods, or the webhook's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::Pod};
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{Cluster, is_forbidden};
@@ -11,6 +11,8 @@ use super::{Cluster, is_forbidden};
 const LABEL: &str = "app.kubernetes.io/name=whodid";
 /// The name of the container port on which an agent answers.
 const PORT: &str = "query";
+/// A webhook's pod has this as its component. It stands for its node too, since any node will do.
+const WEBHOOK: &str = "webhook";
 /// Whoever can run a pod with the label can make up records, so these come before all others.
 const USUAL_NAMESPACES: [&str; 2] = ["whodid", "kube-system"];
 
@@ -24,7 +26,12 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `None` for a pod that has no node yet.
+    /// What it is called in a sentence.
+    pub fn name(&self) -> String {
+        if self.node == WEBHOOK { "the webhook".into() } else { format!("the agent on {}", self.node) }
+    }
+
+    /// `None` for an agent's pod that has no node yet.
     fn of(pod: &Pod) -> Option<Self> {
         let (spec, namespace, name) = (pod.spec.as_ref()?, pod.namespace()?, pod.name_any());
         let mut ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
@@ -34,8 +41,13 @@ impl Agent {
             (_, Some(state)) => Err(format!("its pod is {state}; see `kubectl -n {namespace} describe pod {name}`")),
             (Some(port), None) => Ok(port),
         };
-        Some(Self { node: spec.node_name.clone()?, namespace, pod: name, port })
+        let node = if is_webhook(pod) { WEBHOOK.into() } else { spec.node_name.clone()? };
+        Some(Self { node, namespace, pod: name, port })
     }
+}
+
+fn is_webhook(pod: &Pod) -> bool {
+    pod.labels().get("app.kubernetes.io/component").is_some_and(|component| component == WEBHOOK)
 }
 
 /// A pod that is not ready still answers, since its store is there while no server is traced.
@@ -63,6 +75,14 @@ impl Cluster {
         Ok(self.call(pods.list(&ListParams::default().labels(LABEL)))?.items)
     }
 
+    /// The namespaces to which whodid's registrations point. It is empty if the user may not list those.
+    fn webhook_namespaces(&self) -> Vec<String> {
+        let registrations: Api<ValidatingWebhookConfiguration> = Api::all(self.client.clone());
+        let found = self.call(registrations.list(&ListParams::default().labels(LABEL))).map(|list| list.items);
+        let webhooks = found.unwrap_or_default().into_iter().flat_map(|one| one.webhooks.unwrap_or_default());
+        webhooks.filter_map(|webhook| Some(webhook.client_config.service?.namespace)).collect()
+    }
+
     /// Empty only if there is none in all the places that were to be searched.
     pub fn agents(&self, named: Option<&str>) -> Result<Vec<Agent>> {
         let usual = USUAL_NAMESPACES.map(Some).into_iter().chain([None]);
@@ -76,8 +96,12 @@ impl Cluster {
                 other => other.context("cannot look for the agents")?,
             };
             if namespace.is_none() {
-                // Pod Security keeps ordinary tenants from setting this.
-                pods.retain(|pod| pod.spec.as_ref().is_some_and(|spec| spec.host_pid == Some(true)));
+                // An ordinary tenant can neither set hostPID, for Pod Security, nor register a webhook.
+                let registered = if pods.iter().any(is_webhook) { self.webhook_namespaces() } else { vec![] };
+                pods.retain(|pod| {
+                    pod.spec.as_ref().is_some_and(|spec| spec.host_pid == Some(true))
+                        || (is_webhook(pod) && pod.namespace().is_some_and(|own| registered.contains(&own)))
+                });
             }
             let namespaces: Vec<_> =
                 pods.iter().filter_map(Pod::namespace).collect::<BTreeSet<_>>().into_iter().collect();

@@ -12,7 +12,7 @@ use super::{
     rules::CANARY_PREFIX,
     version::{Fields, Version},
 };
-use crate::record::{Effect, ObjectKey, ObjectRef, Op, Request, Review, Time, User, Verb};
+use crate::record::{ChangeOp, Effect, ObjectKey, ObjectRef, Op, Request, Review, Time, User, Verb};
 
 /// A delete's old object is kept for a moment if it is no larger, to tell what marking it changed.
 pub const KEPT_BYTES: usize = 256 << 10;
@@ -204,14 +204,18 @@ impl Attempt {
             ..Request::default()
         };
         let named_manager = asked.options.and_then(|options| options.get::<String>("fieldManager"));
-        let field_manager = named_manager.or_else(|| manager::of_write(&old.metadata, &new.metadata));
+        let effect = effect(&deed, &key, &old, &new, describer);
+        let field_manager = named_manager.or_else(|| manager::of_write(&old.metadata, &new.metadata)).or_else(|| {
+            effect.listed_changes().iter().find(|change| change.op == ChangeOp::Changed)?;
+            manager::of_repeated_write(&old.metadata, &new.metadata, request.subresource())
+        });
         request.client.field_manager = field_manager.unwrap_or_default();
 
         let old_version = old.version(&key);
         let is_held = old_version.as_ref().is_some_and(|old| old.state.is_terminating && old.has_finalizers);
         let is_delete = matches!(deed, Deed::Delete);
         Some(Self {
-            effect: effect(&deed, &key, &old, &new, describer),
+            effect,
             is_no_op: match deed {
                 Deed::Update(_) => old.json == new.json,
                 Deed::Scale { from, to } => from == to,

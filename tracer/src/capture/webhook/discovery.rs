@@ -112,7 +112,7 @@ pub async fn group_versions(api: &Api) -> Result<Vec<(String, String)>, Failure>
     Ok([(String::new(), "v1".into())].into_iter().chain(named).collect())
 }
 
-async fn discover(api: &Api, custom: &HashMap<String, WatchedType>) -> Result<Served, Failure> {
+async fn discover(api: &Api, rules: &Rules, custom: &HashMap<String, WatchedType>) -> Result<Served, Failure> {
     let mut served = Served::default();
     for (group, version) in group_versions(api).await? {
         let path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
@@ -121,7 +121,9 @@ async fn discover(api: &Api, custom: &HashMap<String, WatchedType>) -> Result<Se
             false if custom.values().any(|ty| ty.group == group) => continue,
             false => timeout(AGGREGATED_PATIENCE, api.get(&path)).await.ok().and_then(Result::ok).unwrap_or_default(),
         };
-        for resource in list.resources.iter().filter(|resource| !resource.name.contains('/')) {
+        // Events are served in two groups.
+        let is_stored_here = |name: &str| !name.contains('/') && ObjectKey::stored_group(&group, name) == group;
+        for resource in list.resources.iter().filter(|resource| is_stored_here(&resource.name)) {
             let has_scale = list.resources.iter().any(|other| other.name == format!("{}/scale", resource.name));
             let ty = WatchedType {
                 group: group.clone(),
@@ -132,10 +134,12 @@ async fn discover(api: &Api, custom: &HashMap<String, WatchedType>) -> Result<Se
             };
             let can = |verb: &str| resource.verbs.iter().any(|own| own == verb);
             let is_known = served.built_in.iter().any(|known| known.name() == ty.name());
-            let is_twin = ObjectKey::stored_group(&group, &resource.name) != group;
-            if is_built_in(&group) && can("watch") && !is_known && !is_twin {
+            if is_built_in(&group) && can("watch") && !is_known {
                 served.built_in.push(ty);
-            } else if !is_built_in(&group) && ["create", "update", "delete"].into_iter().any(can) {
+            } else if !is_built_in(&group)
+                && rules.covers_type(&group, &ty.resource)
+                && ["create", "update", "delete"].into_iter().any(can)
+            {
                 served.others.insert(ty.name());
             }
         }
@@ -153,7 +157,7 @@ async fn keep_watches(watcher: &Watcher, rules: &Rules, mut custom: watch::Recei
         let defined = custom.borrow_and_update().clone().unwrap_or_default();
         let is_first = served.is_none();
         if Instant::now() >= next_look {
-            let found = discover(&watcher.api, &defined).await;
+            let found = discover(&watcher.api, rules, &defined).await;
             next_look = Instant::now() + if found.is_ok() { LOOK_AGAIN } else { RETRY };
             served =
                 found.inspect_err(|failure| tracing::warn!("cannot discover the types: {failure}")).ok().or(served);

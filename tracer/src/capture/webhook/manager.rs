@@ -43,6 +43,16 @@ pub fn of_write(old: &Fields, new: &Fields) -> Option<String> {
     writers.next().filter(|_| writers.next().is_none()).map(|entry| entry.manager)
 }
 
+/// For a write that gave a field a new value and left `managedFields` as it was. Its manager had that field
+/// already, and had last written in the same second, so nobody's entry is newer.
+pub fn of_repeated_write(old: &Fields, new: &Fields, subresource: &str) -> Option<String> {
+    let raw = |metadata: &Fields| metadata.get::<&RawValue>("managedFields").map(|raw| raw.get().to_owned());
+    let entries: Vec<Entry> = new.get("managedFields").filter(|_| raw(old) == raw(new))?;
+    let newest = entries.iter().map(|entry| &entry.time).max()?;
+    let mut writers = entries.iter().filter(|entry| entry.time == *newest && entry.subresource == subresource);
+    writers.next().filter(|_| writers.next().is_none()).map(|entry| entry.manager.clone())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -56,6 +66,19 @@ mod tests {
             json!({"manager": parts[0], "time": parts[1], "fieldsV1": parts[2]})
         };
         json!({"managedFields": entries.split_whitespace().map(entry).collect::<Vec<_>>()}).to_string()
+    }
+
+    #[test]
+    fn a_repeated_write_is_the_only_newest_entrys() {
+        for (old, new, writer) in [
+            ("helm@2:ab kubectl@1:c", "helm@2:ab kubectl@1:c", Some("helm")),
+            ("helm@2:ab kubectl@2:c", "helm@2:ab kubectl@2:c", None),
+            ("helm@2:ab", "helm@2:a", None),
+        ] {
+            let [old, new] = [old, new].map(metadata);
+            let [before, after] = [&old, &new].map(|json| serde_json::from_str::<Fields>(json).unwrap());
+            assert_eq!(of_repeated_write(&before, &after, "").as_deref(), writer, "{old} {new}");
+        }
     }
 
     #[test]

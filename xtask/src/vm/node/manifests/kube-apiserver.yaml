@@ -14,6 +14,8 @@ spec:
         - --service-cluster-ip-range=10.96.0.0/16
         - --authorization-mode=Node,RBAC
         - --allow-privileged
+        # With no kube-proxy, the server must go from a webhook's Service to its pod by itself.
+        - --enable-aggregator-routing
         - --admission-control-config-file=/etc/node/admission.yaml
         # No controller here would take the not-ready taint off again.
         - --disable-admission-plugins=TaintNodesByCondition

@@ -1,0 +1,126 @@
+//! Large, malformed and made-up reviews, and what must reach no output.
+
+use std::thread;
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use lab::{
+    audit::text,
+    capture::whodid,
+    client::{Client, Credential, Endpoint, Http},
+    cluster::TOKEN,
+    objects::*,
+    scene::{Mode, Scene},
+};
+use serde_json::{Value, json};
+
+use super::registrations;
+use crate::{
+    checks::{no_leaks, refused},
+    truth::answer::ask,
+};
+
+/// A client of the webhook's own port, and the secret path.
+fn intruder(scene: &Scene) -> Result<(Client, String)> {
+    let config = registrations(&scene.admin)?.remove(0)["webhooks"][0]["clientConfig"].take();
+    let (port, path) =
+        text(&config["url"]).trim_start_matches("https://127.0.0.1:").split_once('/').context("no path")?;
+    let endpoint =
+        Endpoint { port: port.parse()?, ca: String::from_utf8(BASE64_STANDARD.decode(text(&config["caBundle"]))?)? };
+    Ok((endpoint.client_over(Http::One, &Credential::default())?, format!("/{path}")))
+}
+
+/// The server sends the uid first.
+fn review(name: &str, object: &Value) -> String {
+    let rest = json!({
+        "operation": "CREATE", "resource": {"version": "v1", "resource": "configmaps"}, "namespace": "default", "name": name,
+        "userInfo": {"username": "framed"}, "object": object,
+    });
+    format!(r#"{{"request":{{"uid":"7",{}}}"#, &rest.to_string()[1..])
+}
+
+#[test]
+fn no_review_causes_a_denial_or_a_leak_or_a_stored_change() -> Result<()> {
+    let mut scene = Scene::start(Mode::Webhook, "")?;
+    let admin = &scene.admin;
+    // JSON escapes each of these to six bytes, and a review has both versions.
+    admin.post(CONFIG_MAPS, &json!({"metadata": {"name": "large"}, "data": {"a": "<".repeat(1_000_000)}}))?.ok()?;
+    admin.patch(&format!("{CONFIG_MAPS}/large"), &json!({"metadata": {"labels": {"size": "large"}}}))?.ok()?;
+    let large = scene.capture.wait_for("the patch", |record| record["action"] == "updated")?;
+    assert_eq!(
+        json!([large["user"]["name"], large["effects"][0]["changes"]]),
+        json!(["kubernetes-admin", [{"path": "metadata.labels.size", "op": "added", "to": "large"}]])
+    );
+
+    admin.post(SECRETS, &secret("s"))?.ok()?;
+    admin.patch(&format!("{SECRETS}/s"), &json!({"stringData": {"password": "swordfish-1"}}))?.ok()?;
+    admin.post(PODS, &pod("db"))?.ok()?;
+    admin.post(&format!("{PODS}/db/exec?command=swordfish-2&stdout=true"), &json!({}))?;
+    admin.post("/apis/authentication.k8s.io/v1/tokenreviews", &json!({"spec": {"token": TOKEN}}))?.ok()?;
+    ask(&scene.capture, "pod/db")?.says("Last exec asked for by kubernetes-admin");
+    ask(&scene.capture, "secret/s")?.says("data.password changed");
+
+    let (client, path) = intruder(&scene)?;
+    let send = |path: &str, body: String| client.send("POST", path, "application/json", body);
+    let object = json!({"metadata": {"name": "made-up", "uid": "u"}, "data": {"a": SECRET_VALUE}});
+    assert_eq!(send("/", review("guessed", &object))?.status, 404);
+    assert_eq!(send(&path, review("made-up", &object))?.body["response"], json!({"uid": "7", "allowed": true}));
+    let made_up = scene.capture.wait_for("its record", |record| record["user"]["name"] == "framed")?;
+    assert_eq!(json!([made_up["object"]["name"], made_up["effects"]]), json!(["made-up", null]));
+    assert_ne!(made_up["outcome"], "stored");
+
+    let huge = review("huge", &json!({"data": "x".repeat(21 << 20)}));
+    let cut = review("cut", &object)[..120].to_owned();
+    let deep = review("deep", &json!("DEEP"))
+        .replace("\"DEEP\"", &format!("{{\"a\":{}{}}}", "[".repeat(50_000), "]".repeat(50_000)));
+    let wrong_types = format!(r#"{{"request":{{"uid":"7","operation":"{SECRET_VALUE}"}}}}"#);
+    for (body, status) in
+        [(huge, 200), (cut, 200), (deep, 200), (wrong_types, 200), ("{}".into(), 400), ("\0".into(), 400)]
+    {
+        let reply = send(&path, body)?;
+        assert_eq!(
+            json!([reply.status, reply.body["response"]["allowed"]]),
+            json!([status, (status == 200).then_some(true)])
+        );
+    }
+    let lost = |scene: &Scene| {
+        let gaps = scene.capture.records()?.into_iter().filter(|record| record["kind"] == "gap");
+        anyhow::Ok(gaps.filter_map(|gap| gap["lost"].as_u64()).sum::<u64>())
+    };
+    lab::wait_until("the gap", || Ok(lost(&scene)? == 5))?;
+
+    // Together these are more than may wait to be read.
+    let flood = review("flood", &json!({"data": "x".repeat(13 << 20)}));
+    let barrier = std::sync::Arc::new(std::sync::Barrier::new(5));
+    thread::scope(|scope| {
+        let send = |_| scope.spawn(|| client.post_in_two_parts(&path, flood.clone().into_bytes(), barrier.clone()));
+        for sent in (0..5).map(send).collect::<Vec<_>>() {
+            assert_eq!(sent.join().unwrap()?.body["response"]["allowed"], true);
+        }
+        anyhow::Ok(())
+    })?;
+    lab::wait_until("the gap for the flood", || Ok(lost(&scene)? > 5))?;
+    ask(&scene.capture, "cm/large")?.says("had no room for some reviews");
+
+    let records = scene.capture.stop()?;
+    assert!(
+        records
+            .iter()
+            .all(|record| record["object"]["name"] != "guessed" && record["object"]["resource"] != "tokenreviews")
+    );
+    no_leaks(&scene.capture, ["swordfish", &BASE64_STANDARD.encode("swordfish-1"), TOKEN, &path])
+}
+
+#[test]
+fn bad_flags_are_refused_with_their_cause() -> Result<()> {
+    for (flags, code, cause) in [
+        ("", 2, "--register"),
+        ("--register http://127.0.0.1:1", 2, "such as https://"),
+        ("--register https://127.0.0.1:1 --exclude-resource widget", 2, "PLURAL.GROUP"),
+        ("--register https://127.0.0.1:1 --include pods", 2, "node-status"),
+        ("--register https://127.0.0.1:1", 1, "there is no kubeconfig"),
+    ] {
+        refused(&mut whodid(&format!("webhook {flags}"))?, code, cause);
+    }
+    Ok(())
+}
