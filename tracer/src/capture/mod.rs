@@ -27,3 +27,13 @@ fn authority(selected: Option<&Selected>) -> Option<Arc<str>> {
     let of_pod = || k8s::authority::names(&std::fs::read(POD_CA).unwrap_or_default());
     selected.map_or_else(of_pod, Selected::authorities).into_iter().next()
 }
+
+/// Objects pass through a capture's memory, and must not reach a disk by way of a crash.
+fn forbid_core_dumps() -> rustix::io::Result<()> {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    // That limit does not hold where the kernel pipes cores to a program.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(())
+}

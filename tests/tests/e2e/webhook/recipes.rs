@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use lab::{
+    cluster::Cluster,
     objects::*,
     scene::{Mode, Scene},
 };
@@ -72,7 +73,7 @@ fn people_have_names(scene: &Scene) -> Result<()> {
 
 #[test]
 fn the_recipes_are_answered_or_say_what_is_not_known() -> Result<()> {
-    let scene = Scene::start(Mode::Webhook, "")?;
+    let scene = Scene::on(Cluster::with_flags("1.29.4", &[""; 0])?, Mode::Webhook, "")?;
     the_rotation_that_did_nothing(&scene)?;
     a_secret_comes_back_and_a_collection_goes(&scene)?;
     people_have_names(&scene)

@@ -118,7 +118,7 @@ struct Agent {
 
 /// Returns at shutdown, or when every server named in `options` has exited.
 pub fn run(options: &Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
-    host::forbid_core_dumps().context("cannot turn core dumps off")?;
+    crate::capture::forbid_core_dumps().context("cannot turn core dumps off")?;
     let (messages, inbox) = mpsc::channel();
     let sender = messages.clone();
     shutdown.on_request(move || _ = sender.send(Message::Stop));

@@ -80,14 +80,6 @@ fn proc_mount() -> Result<String, String> {
     Err("it is not mounted for this PID namespace; mount it with `mount -t proc proc /proc`".into())
 }
 
-/// Objects pass through the agent's memory, and must not reach a disk by way of a crash.
-pub(super) fn forbid_core_dumps() -> rustix::io::Result<()> {
-    use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior, setrlimit};
-    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    // That limit does not hold where the kernel pipes cores to a program.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

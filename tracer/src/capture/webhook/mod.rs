@@ -112,6 +112,7 @@ fn serve(address: SocketAddr, pair: &PairPem, path: Option<&str>, inbox: &Inbox,
 
 pub fn run(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<()> {
     recorder.readiness.set(Err("the API server has not called the webhook yet"));
+    super::forbid_core_dumps().context("cannot turn core dumps off")?;
     let (inbox, news) = Inbox::new();
     let registration = match &options.address {
         Address::Own(url) => {
