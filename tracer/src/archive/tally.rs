@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Filter;
 use crate::{
     k8s,
-    record::{ObjectKey, Op, Record, Time, User},
+    record::{ObjectKey, Op, Record, Request, Time, User},
 };
 
 pub const BUCKETS: usize = 20;
@@ -67,6 +67,11 @@ pub struct Row {
     /// How many objects they created, and how many they deleted or asked to. Whoever only finishes a deletion gets none.
     pub created: u64,
     pub deleted: u64,
+    /// How many more creates and deletes a webhook admitted, and could not confirm.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub admitted_creates: u64,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub admitted_deletes: u64,
     /// The rate of requests over the whole period.
     pub per_minute: f64,
     /// The requests in equal parts of the period.
@@ -129,6 +134,8 @@ impl Row {
         self.count += other.count;
         self.created += other.created;
         self.deleted += other.deleted;
+        self.admitted_creates += other.admitted_creates;
+        self.admitted_deletes += other.admitted_deletes;
         self.buckets.iter_mut().zip(other.buckets).for_each(|(sum, count)| *sum += count);
     }
 }
@@ -153,7 +160,11 @@ impl Tally {
         }
         if groups.is_empty() {
             let asked = record.request().and_then(|request| Some(request.object.as_ref()?.key()));
-            groups.insert(key(asked.as_ref()), Row::default());
+            let admitted = record.request().and_then(Request::admitted).filter(|effect| !effect.was_terminating);
+            let count = |op| u64::from(admitted.is_some_and(|effect| effect.op == op));
+            let row =
+                Row { admitted_creates: count(Op::Created), admitted_deletes: count(Op::Deleted), ..Row::default() };
+            groups.insert(key(asked.as_ref()), row);
         }
         let share = record.time().since(grouping.from).as_secs_f64() / grouping.to.since(grouping.from).as_secs_f64();
         let bucket = ((share * BUCKETS as f64) as usize).min(BUCKETS - 1);

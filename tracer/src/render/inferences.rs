@@ -60,6 +60,7 @@ fn burst(burst: &Burst) -> String {
         false => format!("At {}, {}", clock(burst.from), person(&burst.event.record)),
     };
     let verb = match burst.event.action {
+        _ if burst.event.admitted().is_some() => words::asked(&burst.event).into(),
         action if action.is_deletion() || action == crate::record::Action::Created => {
             action.word().replace("deletion asked", "deleted")
         }

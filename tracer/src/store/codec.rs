@@ -299,7 +299,7 @@ mod tests {
                 duration_micros: has_status.then_some(0),
                 review: has_times.then_some(Review::ConfirmedLater),
                 replaces: has_effects.then_some(Uuid::max()),
-                candidates: vec![Arc::new(user.clone()); usize::from(number % 3)],
+                candidates: (0..number % 3).map(|_| Arc::new(user.clone())).collect(),
                 impersonated: has_users.then(|| Arc::new(user)),
                 client_cert: has_users.then(|| Arc::new(certificate)),
                 client: Client { port: Some(number), kubectl_session, field_manager: if dry_run { user_agent.clone() } else { other.clone() }, user_agent, traceparent, ..Client::default() },

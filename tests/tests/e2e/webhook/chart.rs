@@ -74,6 +74,7 @@ fn secrets_are_confirmed_by_their_next_review(cluster: &Cluster, webhook: &Captu
     answer.starts("Admitted, not confirmed: service account fleet/agent (pod agent-7d9c) asked to recreate it");
     answer.says("after kubernetes-admin asked to delete it");
     assert_eq!(answer.each("records", "/review"), json!(["confirmed-later", "admitted", "admitted"]));
+    ask(webhook, "top --name app-secret")?.says("1 (+1 admitted)").says("0 (+1 admitted)");
     ask(webhook, "log --resource secrets --action created")?.is_limited_by("unconfirmed");
 
     assert_eq!(admin.post(SECRETS, &secret("app-secret"))?.status, 409);

@@ -19,7 +19,6 @@ use super::{
     attachment::Attachment,
     blind_spots::BlindSpots,
     discover::Found,
-    host,
     membership::{Membership, Newcomer, Place},
     process::FileId,
     settings::ServerSettings,
