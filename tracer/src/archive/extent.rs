@@ -65,6 +65,14 @@ impl Extent {
 /// Bounds their number. A joined gap covers more time, never less.
 pub fn merge_gaps(mut gaps: Vec<Gap>) -> Vec<Gap> {
     gaps.sort_by_key(|gap| gap.from);
+    // A capture may tell of a gap's start at once, and of the rest when it is over.
+    gaps.dedup_by(|later, earlier| {
+        let goes_on = later.from == earlier.to && later.reason == earlier.reason && later.cluster == earlier.cluster;
+        if goes_on {
+            earlier.absorb(later);
+        }
+        goes_on
+    });
     let mut slack = 0;
     while gaps.len() > MOST_GAPS {
         gaps.dedup_by(|later, earlier| {

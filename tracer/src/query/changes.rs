@@ -101,8 +101,12 @@ impl Entry {
 
     /// Whether a write from the same session or connection is still a part of it.
     fn goes_on_with(&self, write: &Event, together: &Together) -> bool {
-        let begins = |write: &Event| makes_revision(write) || helm::begins_uninstall(write);
-        let is_next_operation = || begins(write) && self.writes.iter().any(begins);
+        // On one connection, an uninstall only undoes an install that has failed.
+        let uninstalls = |write: &Event| matches!(together, Together::Manager { .. }) && helm::is_uninstall(write);
+        let is_next_operation = || match self.writes.iter().find(|own| makes_revision(own) || uninstalls(own)) {
+            Some(first) => makes_revision(write) || (uninstalls(write) && !uninstalls(first)),
+            None => false,
+        };
         !matches!(together, Together::Connection { .. } | Together::Manager { .. })
             || !(is_next_operation() || self.writes.last().is_some_and(|last| write.time.since(last.time) > HELM_PAUSE))
     }

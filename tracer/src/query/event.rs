@@ -182,7 +182,8 @@ impl Event {
 
     /// Whether it only reports on the object. A custom resource may have no subresource for that.
     pub fn is_status(&self) -> bool {
-        !self.is_removal && (self.subresource() == "status" || self.touches_only(&["status"]))
+        let is_decision = self.is_removal || self.subresource() == "approval";
+        !is_decision && (self.subresource() == "status" || self.touches_only(&["status"]))
     }
 
     /// Whether it was stored, and changed nothing but the resourceVersion, the generation or the managed fields.

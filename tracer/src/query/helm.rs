@@ -145,7 +145,7 @@ pub fn operation(effect: &Effect) -> Option<&str> {
     }
 }
 
-pub fn begins_uninstall(write: &Event) -> bool {
+pub fn is_uninstall(write: &Event) -> bool {
     revision_in(&write.object).is_some() && write.effect().or(write.admitted()).and_then(operation) == Some("uninstall")
 }
 

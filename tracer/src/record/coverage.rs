@@ -45,6 +45,9 @@ pub struct Reach {
     pub left_out_namespaces: Vec<String>,
     /// The types that it could not watch. For all others it knew what was stored.
     pub unconfirmed: Vec<String>,
+    /// Its registration left out more than all this, and it cannot say what.
+    #[serde(skip_serializing_if = "super::is_false")]
+    pub narrowed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, strum::IntoStaticStr)]

@@ -39,6 +39,7 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
     let changes =
         write.effect().filter(|_| !write.action.is_deletion()).map(|effect| fields::in_a_line(effect, most_changes));
     match (write.action, changes.unwrap_or_default()) {
+        _ if write.removed_finalizer() => format!("took the last finalizer off {object}"),
         (Action::DeletionAsked, _) if write.effect().is_none() => format!("asked to delete {object}"),
         (Action::DeletionAsked, _) => format!("deleted {object}"),
         (action, changes) if changes.is_empty() => format!("{} {object}", action.word()),
@@ -55,8 +56,9 @@ fn helm_operation(entry: &Entry) -> Option<String> {
     let last = last.and_then(|write| write.effect().or(write.admitted()));
     let status = last.map_or("", |effect| &effect.release_status);
     let status = if matches!(status, "" | "deployed") { String::new() } else { format!(" ({status})") };
+    let doubt = if entry.writes.last().is_some_and(|last| last.admitted().is_some()) { " (not confirmed)" } else { "" };
     match operation {
-        Some("uninstall") => Some(format!("helm uninstall {release}")),
+        Some("uninstall") => Some(format!("helm uninstall {release}{doubt}")),
         _ if !makes_revision(lead) => None,
         Some(operation) => Some(format!("helm {operation} {release}, revision {revision}{status}")),
         None => Some(format!("helm release {release}, revision {revision}")),

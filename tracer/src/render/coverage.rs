@@ -50,14 +50,17 @@ pub fn limit(limit: &Limit) -> String {
         ),
         Limit::SomeClients { source: Source::Proxy } => "a proxy sees only the clients that are pointed at it".into(),
         Limit::SomeClients { source } => format!("the {} capture does not see every client", <&str>::from(source)),
-        Limit::NoRefusals { node } => format!("the capture on {node} sees no refused requests and no reads"),
+        Limit::NoRefusals { node } => format!("the capture on {node} sees no reads, and misses most refused requests"),
         Limit::UnknownCallers { node } => format!("the capture on {node} sees who was acted as, and not who authenticated"),
         Limit::UnprovenWrites { node } => format!("the capture on {node} cannot always tell what a write did"),
         Limit::Unconfirmed { types } => format!(
-            "the webhook could not watch {}, so some writes there are only known to have been admitted",
+            "the webhook was not watching {} for all of the period, so some writes there may only be known to have been admitted",
             words::few(types)
         ),
         Limit::OutsideRules(reach) => outside_rules(reach),
+        Limit::Narrowed => {
+            "the webhook's registration had a selector, a rule or a condition that is not whodid's, which hides some writes".into()
+        }
         Limit::NoRequestDetails { node } => {
             format!("the capture on {node} sees no address, user agent or status, and takes a patch for an update")
         }

@@ -65,7 +65,9 @@ fn action(event: &Event) -> String {
     let subresource = event.subresource();
     let detail = if subresource.is_empty() { request.verb.as_str() } else { subresource };
     match event.action {
-        _ if event.admitted().is_some() => format!("{detail} (admitted)"),
+        _ if event.admitted().is_some() || (event.action == Action::Connected && request.review.is_some()) => {
+            format!("{detail} (admitted)")
+        }
         _ if request.review == Some(Review::NotSeen) => format!("{detail} (not seen stored)"),
         Action::Deleted | Action::DeletionAsked if request.verb == Verb::DeleteCollection => {
             format!("{word} (collection)")

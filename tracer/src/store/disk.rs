@@ -262,4 +262,5 @@ pub struct Reach {
     pub left_out: Vec<String>,
     pub left_out_namespaces: Vec<String>,
     pub unconfirmed: Vec<String>,
+    pub narrowed: bool,
 }

@@ -144,9 +144,15 @@ pub fn declaration(stretch: &Stretch) -> Result<String> {
         aggregated: stretch.aggregated,
         guarantees: guarantees.iter().filter(|(_, holds)| *holds).map(|(name, _)| name.to_string()).collect(),
         lacks: if request_details { vec![] } else { vec!["request-details".into()] },
-        reach: stretch.reach.as_deref().cloned().map(|Reach { groups, left_out, left_out_namespaces, unconfirmed }| {
-            disk::Reach { groups, left_out, left_out_namespaces, unconfirmed }
-        }),
+        reach: stretch.reach.as_deref().cloned().map(
+            |Reach { groups, left_out, left_out_namespaces, unconfirmed, narrowed }| disk::Reach {
+                groups,
+                left_out,
+                left_out_namespaces,
+                unconfirmed,
+                narrowed,
+            },
+        ),
         policy: (*stretch.policy).clone(),
     })?)
 }
@@ -170,8 +176,8 @@ pub fn stretch(id: Uuid, declaration: &str, from: Time, to: Time, ended: Option<
             every_server: holds("every-server"),
             request_details: !declaration.lacks.iter().any(|name| name == "request-details"),
         },
-        reach: declaration.reach.map(|disk::Reach { groups, left_out, left_out_namespaces, unconfirmed }| {
-            Arc::new(Reach { groups, left_out, left_out_namespaces, unconfirmed })
+        reach: declaration.reach.map(|disk::Reach { groups, left_out, left_out_namespaces, unconfirmed, narrowed }| {
+            Arc::new(Reach { groups, left_out, left_out_namespaces, unconfirmed, narrowed })
         }),
         origin: decode_origin(declaration.origin)?,
         authority: declaration.authority.map(Into::into),

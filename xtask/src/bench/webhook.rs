@@ -147,6 +147,13 @@ fn writes(rounds: usize) -> Result<()> {
     println!("whodid itself takes {:.0} µs of CPU for each", mean(0, |costs| costs.whodid));
 
     let mut frozen = whodid(&clusters[0])?;
+    let admin = &clusters[0].server.admin;
+    admin.post(CONFIG_MAPS, &json!({"metadata": {"name": "large"}, "data": {"a": "<".repeat(1_000_000)}}))?.ok()?;
+    let start = Instant::now();
+    admin.patch(&format!("{CONFIG_MAPS}/large"), &json!({"metadata": {"labels": {"a": "b"}}}))?.ok()?;
+    let took = start.elapsed().as_secs_f64();
+    let record = frozen.wait_for("the patch", |record| record["action"] == "updated")?;
+    println!("A patch whose review has 12 MB takes {took:.2} s, and is {}", record["review"]);
     frozen.process.signal(Signal::STOP)?;
     let waits = (0..5).map(|number| update(&clusters[0], &format!("frozen.{number}"))).collect::<Result<Vec<_>>>()?;
     println!(

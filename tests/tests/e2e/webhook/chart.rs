@@ -97,6 +97,14 @@ fn secrets_are_confirmed_by_their_next_review(cluster: &Cluster, webhook: &Captu
         json!(["superseded", "deployed"])
     );
     release.says("deployed, not confirmed");
+    helm(cluster, HELM_3, "uninstall shop")?;
+    let changes = ask(webhook, "changes -n default")?;
+    assert_eq!(
+        changes.says("helm uninstall shop (not confirmed)").text.matches("helm uninstall").count(),
+        1,
+        "{}",
+        changes.text
+    );
     no_leaks(webhook, [])
 }
 
@@ -153,7 +161,14 @@ fn the_chart_installs_a_webhook_that_is_called_and_found() -> Result<()> {
     )?;
     says(&autopilot, &["enforce: privileged", "targetPort: 10260", "--exclude-resource=nodes,persistentvolumes"]);
     assert!(!autopilot.contains(r#"apiGroups: ["*"]"#) && !autopilot.contains("nodes/*"), "{autopilot}");
+    for (value, cause) in [("excludeResources={secret}", "give the plural"), ("port=9464", "must differ")] {
+        let refusal = helm(&cluster, HELM_4, &format!("template CHART --set mode=webhook,webhook.{value}"));
+        says(&refusal.unwrap_err().to_string(), &[cause]);
+    }
     helm(&cluster, HELM_3, "uninstall whodid")?;
+    assert!(
+        admin.get(&format!("{NAMESPACE}/persistentvolumeclaims/whodid"))?.ok()?.meta("deletionTimestamp").is_empty()
+    );
     assert_eq!(registrations(admin)?, [json!(null); 0]);
     Ok(())
 }

@@ -14,7 +14,7 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use super::registrations;
+use super::{REGISTRATIONS, registrations};
 use crate::{
     checks::{no_leaks, refused},
     truth::answer::ask,
@@ -43,10 +43,16 @@ fn review(name: &str, object: &Value) -> String {
 fn no_review_causes_a_denial_or_a_leak_or_a_stored_change() -> Result<()> {
     let mut scene = Scene::start(Mode::Webhook, "")?;
     let admin = &scene.admin;
+    // This is about size. Whether a busy machine moves 12 MB in a second is for a benchmark to say.
+    let path = format!("{REGISTRATIONS}/{}", text(&registrations(admin)?[0]["metadata"]["name"]));
+    let patience = json!([{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 30}]);
+    admin.send("PATCH", &path, "application/json-patch+json", patience.to_string())?.ok()?;
     // JSON escapes each of these to six bytes, and a review has both versions.
     admin.post(CONFIG_MAPS, &json!({"metadata": {"name": "large"}, "data": {"a": "<".repeat(1_000_000)}}))?.ok()?;
     admin.patch(&format!("{CONFIG_MAPS}/large"), &json!({"metadata": {"labels": {"size": "large"}}}))?.ok()?;
-    let large = scene.capture.wait_for("the patch", |record| record["action"] == "updated")?;
+    let large = scene
+        .capture
+        .wait_for("the patch", |record| record["action"] == "updated" && record["object"]["name"] == "large")?;
     assert_eq!(
         json!([large["user"]["name"], large["effects"][0]["changes"]]),
         json!(["kubernetes-admin", [{"path": "metadata.labels.size", "op": "added", "to": "large"}]])

@@ -14,6 +14,7 @@ use lab::{
 };
 use serde_json::{Value, json};
 
+use super::{REGISTRATIONS, registrations};
 use crate::truth::answer::ask;
 
 fn about(scene: &Scene, name: &str) -> Result<Vec<Value>> {
@@ -106,11 +107,35 @@ fn what_is_left_out_is_not_recorded_and_is_said(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
+fn a_scaling_to_the_same_number_has_its_caller(scene: &Scene) -> Result<()> {
+    scene.admin.post(DEPLOYMENTS, &deployment("web"))?.ok()?;
+    for replicas in [2, 3] {
+        scene.kubectl(&format!("scale deploy/web --replicas={replicas}"))?;
+    }
+    let answer = ask(&scene.capture, "deploy/web")?;
+    assert_eq!(answer.each("records", "/effects/0/changes/0/to"), json!([null, null, 3]));
+    assert_eq!(answer.each("records", "/user/name"), json!(vec!["kubernetes-admin"; 3]));
+    Ok(())
+}
+
+fn a_narrowed_registration_limits_answers_and_blames_nobody(scene: &Scene) -> Result<()> {
+    let path = format!("{REGISTRATIONS}/{}", text(&registrations(&scene.admin)?[0]["metadata"]["name"]));
+    let condition = json!({"name": "skip", "expression": "request.userInfo.username != 'carol'"});
+    let patch = json!([{"op": "add", "path": "/webhooks/0/matchConditions/-", "value": condition}]);
+    scene.admin.send("PATCH", &path, "application/json-patch+json", patch.to_string())?.ok()?;
+    wait_until("the limit", || Ok(ask(&scene.capture, "cm/hot")?.has_code("limitCodes", "narrowed")))?;
+    scene.admin.delete(&format!("{CONFIG_MAPS}/hot"))?.ok()?;
+    ask(&scene.capture, "cm/hot")?.starts("Deleted by an unknown caller (perhaps kubernetes-admin)");
+    Ok(())
+}
+
 #[test]
 fn each_stored_change_has_one_record() -> Result<()> {
     let scene = Scene::start(Mode::Webhook, "--exclude-namespace kube-public")?;
     retries_make_one_record(&scene)?;
     a_write_that_another_webhook_holds_up_is_confirmed_late(&scene)?;
     types_are_followed_as_they_come_and_go(&scene)?;
-    what_is_left_out_is_not_recorded_and_is_said(&scene)
+    what_is_left_out_is_not_recorded_and_is_said(&scene)?;
+    a_scaling_to_the_same_number_has_its_caller(&scene)?;
+    a_narrowed_registration_limits_answers_and_blames_nobody(&scene)
 }

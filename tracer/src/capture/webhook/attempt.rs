@@ -113,7 +113,7 @@ impl<'a> Body<'a> {
     }
 
     fn version(&self, key: &ObjectKey) -> Option<Version> {
-        self.json.map(|_| Version::read(key, &self.fields, &self.metadata, &[]))
+        self.json.map(|_| Version::read(key, &self.fields, &self.metadata, &["spec", "replicas"]))
     }
 
     /// A Scale leaves zero out.
@@ -260,6 +260,12 @@ fn effect(deed: &Deed, key: &ObjectKey, old: &Body, new: &Body, describer: &Desc
             let changes = change.map(|change| vec![change]);
             Effect { changes_cut: changes.is_some(), changes, ..Effect::new(Op::Updated, key.clone()) }
         }
-        Deed::Scale { .. } | Deed::Nothing => Effect::new(Op::Updated, key.clone()),
+        // A watched custom type has this under a path of its own.
+        Deed::Scale { from, to } => {
+            let change = describer.safe_change("spec.replicas".into(), Some((*from).into()), (*to).into());
+            let changes = change.map(|change| if from == to { vec![] } else { vec![change] });
+            Effect { changes, ..Effect::new(Op::Updated, key.clone()) }
+        }
+        Deed::Nothing => Effect::new(Op::Updated, key.clone()),
     }
 }

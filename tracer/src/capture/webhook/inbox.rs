@@ -6,6 +6,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     canary::Flight,
+    narrowing::Narrowing,
     stored::{Listed, Stored},
 };
 use crate::record::Time;
@@ -22,6 +23,7 @@ pub enum News {
     Listed(Vec<Listed>),
     Changed(Box<Stored>),
     Canary(Flight),
+    Narrowed(Narrowing),
     /// The server will not call for much longer.
     Closing,
     Stop,

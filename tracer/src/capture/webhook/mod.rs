@@ -12,6 +12,7 @@ mod fingerprint;
 mod inbox;
 mod join;
 mod manager;
+mod narrowing;
 mod openapi;
 mod registration;
 mod rules;
@@ -114,16 +115,17 @@ pub fn run(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<
     recorder.readiness.set(Err("the API server has not called the webhook yet"));
     super::forbid_core_dumps().context("cannot turn core dumps off")?;
     let (inbox, news) = Inbox::new();
-    let registration = match &options.address {
+    let mut registration = None;
+    let (pair, path) = match &options.address {
         Address::Own(url) => {
             let own = Registration::new(url).with_context(|| format!("cannot make a certificate for {url}"))?;
-            serve(options.listen, &own.pair, Some(&own.path), &inbox, shutdown)?;
-            Some(own)
+            let own = &*registration.insert(own);
+            (own.pair.clone(), Some(own.path.clone()))
         }
-        Address::Given { pair, path } => {
-            serve(options.listen, pair, path.as_deref(), &inbox, shutdown).map(|()| None)?
-        }
+        Address::Given { pair, path } => (pair.clone(), path.clone()),
     };
+    let path = path.as_deref();
+    serve(options.listen, &pair, path, &inbox, shutdown)?;
     let access = options.cluster.as_ref().map_or_else(Access::of_pod, Selected::access)?;
     let address = access.server.address.to_string();
     let origin = Origin { source: Source::Webhook, server: Some(address.as_str().into()), ..Origin::default() };
@@ -166,6 +168,7 @@ pub fn run(options: Options, recorder: Recorder, shutdown: &Shutdown) -> Result<
         };
         let outcome = tokio::select! {
             never = discovery::watch_all(&watcher, &options.rules) => match never {},
+            never = narrowing::watch(&watcher, &options.rules, path) => match never {},
             outcome = until_gone => outcome,
         };
         _ = worker.join();

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{api::Api, rules::Rules};
 use crate::tls::PairPem;
 
-const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+pub const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
 pub struct Registration {
     /// It follows from the URL, so that a run takes the place of one that was killed.

@@ -9,6 +9,7 @@ use crate::{
 
 /// A canary is a dry run of creating a ConfigMap whose name begins so.
 pub const CANARY_PREFIX: &str = "whodid-canary-";
+pub const WEBHOOK_NAME: &str = "record.whodid.invalid";
 /// How long the server waits for each answer.
 pub const TIMEOUT_SECONDS: u64 = 1;
 const LEASES: &str = "leases.coordination.k8s.io";
@@ -68,12 +69,12 @@ impl Rules {
             groups: (!self.groups.is_empty()).then(|| self.groups.clone()),
             left_out: self.left_out().map(String::from).collect(),
             left_out_namespaces: self.excluded_namespaces.clone(),
-            unconfirmed: vec![],
+            ..Reach::default()
         }
     }
 
     /// One condition for all that is left out. A selector would have the server look namespaces up, and fail writes if it could not.
-    fn condition(&self) -> String {
+    pub fn condition(&self) -> String {
         const REVIEWS: &str = r#"request.resource.group in ["authentication.k8s.io","authorization.k8s.io"] && request.resource.resource.endsWith("reviews")"#;
         let mut unwanted = vec![REVIEWS.to_owned()];
         let mut types = vec![];
@@ -92,14 +93,17 @@ impl Rules {
             r#"has(request.namespace) && request.namespace in {} && request.resource.resource != "namespaces""#,
             cel_list(&self.excluded_namespaces)
         ));
-        format!(r#"has(request.name) && request.name.startsWith("{CANARY_PREFIX}") || !({})"#, unwanted.join(" || "))
+        format!(
+            r#"request.resource.resource == "configmaps" && request.dryRun && has(request.name) && request.name.startsWith("{CANARY_PREFIX}") || !({})"#,
+            unwanted.join(" || ")
+        )
     }
 
     /// The one entry of a ValidatingWebhookConfiguration.
     pub fn webhook(&self, client_config: Value) -> Value {
         let groups = if self.groups.is_empty() { json!(["*"]) } else { json!(self.groups) };
         json!({
-            "name": "record.whodid.invalid",
+            "name": WEBHOOK_NAME,
             "clientConfig": client_config,
             "admissionReviewVersions": ["v1"],
             "failurePolicy": "Ignore",

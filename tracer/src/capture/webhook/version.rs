@@ -36,11 +36,11 @@ impl<'a> Fields<'a> {
         self.get::<Vec<&RawValue>>(key).is_some_and(|items| !items.is_empty())
     }
 
-    fn number_at(&self, path: &[String]) -> Option<i64> {
+    fn number_at(&self, path: &[impl AsRef<str>]) -> Option<i64> {
         match path {
             [] => None,
-            [key] => self.get(key),
-            [key, rest @ ..] => self.below(key).number_at(rest),
+            [key] => self.get(key.as_ref()),
+            [key, rest @ ..] => self.below(key.as_ref()).number_at(rest),
         }
     }
 
@@ -92,7 +92,7 @@ struct Condition {
 
 impl Version {
     /// `replicas` is the path to the field that the type's `scale` subresource sets.
-    pub fn read(key: &ObjectKey, object: &Fields, metadata: &Fields, replicas: &[String]) -> Self {
+    pub fn read(key: &ObjectKey, object: &Fields, metadata: &Fields, replicas: &[impl AsRef<str>]) -> Self {
         let is_whole = object.text("kind") != "PartialObjectMetadata";
         let finalizers: Vec<String> = metadata.get("finalizers").unwrap_or_default();
         let deadline: Option<String> = metadata.get("deletionTimestamp");

@@ -30,6 +30,8 @@ pub struct Voucher {
     outage: Option<Gap>,
     /// Until when each type was not watched.
     unwatched: BTreeMap<String, Time>,
+    /// Until when the registration left out more than the rules do.
+    narrowed_until: Time,
     has_begun: bool,
 }
 
@@ -44,6 +46,7 @@ impl Voucher {
             loss: None,
             outage: None,
             unwatched,
+            narrowed_until: Time::MIN,
             has_begun: false,
         }
     }
@@ -78,6 +81,16 @@ impl Voucher {
         }
         let count = self.unwatched.values().filter(|until| **until == Time::MAX).count();
         self.recorder.metrics.unwatched_types.set(count.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn set_narrowed(&mut self, is_narrowed: bool, now: Time) {
+        if is_narrowed && self.narrowed_until != Time::MAX {
+            tracing::warn!(
+                "the webhook's registration leaves out more than its flags say, so answers are incomplete; restore it, \
+                 or leave namespaces and types out with the chart's values or the flags"
+            );
+        }
+        self.narrowed_until = if is_narrowed { Time::MAX } else { self.narrowed_until.min(now) };
     }
 
     /// Calls may have gone unrecorded between `from` and `now`, and `lost` are known to have.
@@ -143,7 +156,8 @@ impl Voucher {
     fn reach(&mut self, from: Time) -> Option<Arc<Reach>> {
         self.unwatched.retain(|_, until| *until > from);
         let rules = self.template.reach.as_deref()?;
-        Some(Arc::new(Reach { unconfirmed: self.unwatched.keys().cloned().collect(), ..rules.clone() }))
+        let unconfirmed = self.unwatched.keys().cloned().collect();
+        Some(Arc::new(Reach { unconfirmed, narrowed: self.narrowed_until > from, ..rules.clone() }))
     }
 
     fn begin(&mut self, from: Time) {

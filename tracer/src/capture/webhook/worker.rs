@@ -15,6 +15,7 @@ use super::{
     describe::Describer,
     inbox::{Call, News, TypeNews},
     join::Join,
+    narrowing::Narrowing,
     rules::Rules,
     voucher::Voucher,
 };
@@ -115,6 +116,10 @@ impl Worker {
             News::Listed(objects) => objects.into_iter().for_each(|listed| self.join.add_listed(listed)),
             News::Changed(stored) => self.join.change(&stored, time),
             News::Canary(flight) => self.canary(&flight, time),
+            News::Narrowed(narrowing) => {
+                self.join.set_narrowed(narrowing == Narrowing::Requests, time);
+                self.voucher.set_narrowed(narrowing != Narrowing::Nothing, time);
+            }
             News::Closing | News::Stop => self.join.set_called(false),
         }
     }

@@ -98,6 +98,8 @@ impl<'a> Lookup<'a> {
                     | Limit::BeginsLate { .. }
                     | Limit::ServersNotCounted { .. }
                     | Limit::OtherCluster
+                    // A stored change that it hid is a gap.
+                    | Limit::Narrowed
             )
         };
         !coverage.gaps.is_empty() || coverage.limits.iter().any(hides_writes)

@@ -60,6 +60,8 @@ pub enum Limit {
     },
     /// The question names a type or a namespace that the webhook's rules leave out.
     OutsideRules(Arc<Reach>),
+    /// Something else has made the webhook's registration leave out more than its rules.
+    Narrowed,
     /// The question chooses by an address, a user agent, a status or the kind of an update, which the capture did not know.
     NoRequestDetails {
         node: Arc<str>,

@@ -251,7 +251,10 @@ impl<'a> Assessment<'a> {
         if self.scope.needs_stored_writes() {
             self.unconfirmed.extend(reach::unconfirmed(reach, self.scope.filter));
         }
-        let rules = Arc::new(Reach { unconfirmed: vec![], ..reach.clone() });
+        if reach.narrowed {
+            self.limit(Limit::Narrowed);
+        }
+        let rules = Arc::new(Reach { unconfirmed: vec![], narrowed: false, ..reach.clone() });
         match reach::outside(reach, self.scope.filter) {
             Outside::Named => self.limit(Limit::OutsideRules(rules)),
             Outside::Some if !self.coverage.notes.contains(&Note::OutsideRules(rules.clone())) => {

@@ -57,7 +57,7 @@ mod tests {
             groups: Some(vec!["".into(), "apps".into()]),
             left_out: vec!["events".into(), "nodes/status".into()],
             left_out_namespaces: vec!["whodid".into()],
-            unconfirmed: vec![],
+            ..Reach::default()
         };
         for (group, resource, subresource, namespace, expected) in [
             ("", "pods", None, "shop", Outside::Nothing),

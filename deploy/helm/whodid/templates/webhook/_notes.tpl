@@ -5,7 +5,7 @@ whodid records as an admission webhook once its pod is ready. It knows nothing f
 It allows every write, and the API server waits at most a second for it.
 {{- if not $webhook.watchSecrets }}
 A write to a Secret reads as admitted until that Secret's next write confirms it, and so does one to a CRD of a new API group.
-`--set webhook.watchSecrets=true` confirms them all at once, and lets whodid read every Secret.
+With webhook.watchSecrets=true they are all confirmed at once, and whodid may read every Secret.
 {{- end }}
 {{- if and $webhook.networkPolicy.enabled (has "0.0.0.0/0" $webhook.networkPolicy.controlPlaneCIDRs) }}
 To keep other pods from its port on every network plugin, set webhook.networkPolicy.controlPlaneCIDRs.
@@ -13,6 +13,7 @@ To keep other pods from its port on every network plugin, set webhook.networkPol
 
   kubectl -n {{ $namespace }} rollout status deploy/whodid     # if it does not get ready, its log says why
   kubectl whodid secret/NAME -n NAMESPACE{{ if not (has $namespace (list "whodid" "kube-system")) }} --agent-namespace {{ $namespace }}{{ end }}
+  helm upgrade {{ .Release.Name }} CHART -n {{ .Release.Namespace }} --reset-then-reuse-values --set KEY=VALUE     # to change a value
 {{- $persistence := $webhook.persistence }}
 {{- if not $persistence.enabled }}
 

@@ -20,7 +20,11 @@ app.kubernetes.io/component: webhook
 
 {{/* On a node's own network, 10250 is the kubelet's. */}}
 {{- define "whodid.webhook.port" -}}
-{{ .Values.webhook.port | default (.Values.webhook.hostNetwork | ternary 10260 10250) | int }}
+{{- $port := .Values.webhook.port | default (.Values.webhook.hostNetwork | ternary 10260 10250) | int }}
+{{- if has $port (list (int .Values.metrics.port) (int .Values.query.port)) }}
+{{- fail "webhook.port must differ from metrics.port and query.port" }}
+{{- end }}
+{{- $port }}
 {{- end }}
 
 {{/* The core types that are stored, but for Secrets and Events. */}}
@@ -46,6 +50,11 @@ configmaps endpoints limitranges namespaces nodes persistentvolumeclaims persist
 {{- $webhook := .Values.webhook }}
 {{- $namespaces := prepend $webhook.excludeNamespaces (include "whodid.namespace" .) }}
 {{- $types := $webhook.excludeResources }}
+{{- range $types }}
+{{- if not (or (contains "." .) (has . (print (include "whodid.webhook.coreTypes" $) " secrets" | splitList " "))) }}
+{{- fail (printf "webhook.excludeResources has %q, which is no core type; give the plural, and any group, as in secrets or deployments.apps" .) }}
+{{- end }}
+{{- end }}
 {{- $groups := list }}
 {{- if eq $webhook.provider "gke-autopilot" }}
 {{- /* Autopilot refuses rules for these types, and takes the namespaces that it manages out of every registration. */}}
@@ -73,7 +82,7 @@ configmaps endpoints limitranges namespaces nodes persistentvolumeclaims persist
 {{- range $scope.types }}{{ $types = append $types (contains "." . | ternary . (print . ".")) }}{{ end }}
 {{- $unwanted = append $unwanted (printf `request.resource.resource + "." + request.resource.group in %s` (toJson $types)) }}
 {{- $unwanted = append $unwanted (printf `has(request.namespace) && request.namespace in %s && request.resource.resource != "namespaces"` (toJson $scope.namespaces)) }}
-{{- printf `has(request.name) && request.name.startsWith("whodid-canary-") || !(%s)` (join " || " $unwanted) }}
+{{- printf `request.resource.resource == "configmaps" && request.dryRun && has(request.name) && request.name.startsWith("whodid-canary-") || !(%s)` (join " || " $unwanted) }}
 {{- end }}
 
 {{/*

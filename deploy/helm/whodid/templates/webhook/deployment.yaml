@@ -15,6 +15,9 @@ metadata:
   namespace: {{ quote $namespace }}
   labels:
     {{- include "whodid.webhook.labels" . | nindent 4 }}
+  annotations:
+    # An upgrade that forgets its values goes back to mode=agent, and must not take the history along.
+    helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
   {{- with $persistence.storageClass }}

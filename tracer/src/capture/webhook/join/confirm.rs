@@ -87,7 +87,8 @@ impl Join {
     /// Whether a write that had no review may have done what `pending` asked for.
     pub(super) fn may_have_unseen_rival(&self, pending: &Pending) -> bool {
         let Attempt { key, deed, .. } = &pending.attempt;
-        self.last_miss.plus(MISSED_CALL) >= pending.time()
+        self.is_narrowed
+            || self.last_miss.plus(MISSED_CALL) >= pending.time()
             || (matches!(deed, Deed::Delete) && self.going_parents.may_take(key))
     }
 
@@ -155,7 +156,7 @@ impl Join {
         let attempt = &winner.attempt;
         let (changes, is_cut) = match (&attempt.deed, attempt.old_json.as_deref(), stored.json.as_deref()) {
             _ if effect.op != Op::Updated => return,
-            (Deed::Scale { from, to }, ..) => {
+            (Deed::Scale { from, to }, ..) if from != to => {
                 let steps: Vec<_> = stored.ty.replicas.iter().map(|key| field_path::Step::Key(key.into())).collect();
                 let change = self.describer.safe_change(field_path::write(&steps), Some((*from).into()), (*to).into());
                 (change.map(|change| vec![change]), false)

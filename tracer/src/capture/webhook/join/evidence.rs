@@ -70,7 +70,11 @@ impl Step<'_> {
         let fits = match (&attempt.deed, self.op) {
             (Deed::Create(new), Op::Created) => return (new.uid == self.after.uid).then_some(Evidence::Contents),
             (Deed::Update(new), _) => return self.evidence_for_update(old?, new),
-            (Deed::Scale { from, to }, Op::Updated) => is_on_version && from != to && self.after.replicas == Some(*to),
+            (Deed::Scale { from, to }, Op::Updated) => {
+                // A scaling to the same number may still store its field manager.
+                let is_as_asked = from != to || self.before?.generation == self.after.state.generation;
+                is_on_version && is_as_asked && !self.is_marking() && self.after.replicas == Some(*to)
+            }
             (Deed::Delete, Op::Updated) => is_on_version && self.is_marking(),
             (Deed::Delete, Op::Deleted) => is_on_version && !old?.has_finalizers,
             (Deed::Evict { grace_seconds }, _) => self.fits_eviction(*grace_seconds),

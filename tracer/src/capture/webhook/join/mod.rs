@@ -79,6 +79,8 @@ pub struct Join {
     going_parents: GoingParents,
     /// The last time at which a call may have been missed.
     last_miss: Time,
+    /// The registration lets some requests past with no review.
+    is_narrowed: bool,
     last_sweep: Time,
     /// Until the server is known to call, a change with no review is not the webhook's to record.
     is_called: bool,
@@ -100,6 +102,7 @@ impl Join {
             awaiting_canary: vec![],
             going_parents: GoingParents::default(),
             last_miss: Time::MIN,
+            is_narrowed: false,
             last_sweep: Time::MIN,
             is_called: false,
             output: Output::default(),
@@ -287,6 +290,12 @@ impl Join {
     /// A change with no review is recorded only while the server is meant to call.
     pub fn set_called(&mut self, is_called: bool) {
         self.is_called = is_called;
+    }
+
+    pub fn set_narrowed(&mut self, is_narrowed: bool, now: Time) {
+        if std::mem::replace(&mut self.is_narrowed, is_narrowed) != is_narrowed {
+            self.note_miss(now);
+        }
     }
 
     /// A call may have been missed just before `time`.
