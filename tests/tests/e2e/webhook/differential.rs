@@ -17,7 +17,6 @@ use serde_json::Value;
 use super::workload::{self, Person};
 use crate::checks::no_leaks;
 
-const WRITES: usize = 5000;
 const PEOPLE: usize = 5;
 const CONTROLLERS: &str =
     "deployment,replicaset,resourcequota,disruption,endpoint,endpointslice,garbagecollector,serviceaccount";
@@ -66,6 +65,16 @@ fn stored(capture: &Capture) -> Result<Vec<Value>> {
 
 #[test]
 fn every_stored_change_is_there_once_and_none_has_the_wrong_caller() -> Result<()> {
+    compare(1500)
+}
+
+#[test]
+#[ignore = "too long for every run"]
+fn so_it_is_after_5_000_writes() -> Result<()> {
+    compare(5000)
+}
+
+fn compare(writes: usize) -> Result<()> {
     needs_root!();
     let mut scene = Scene::start(Mode::Agent, "")?;
     scene.cluster.server.install_widgets()?;
@@ -88,7 +97,7 @@ fn every_stored_change_is_there_once_and_none_has_the_wrong_caller() -> Result<(
     thread::scope(|scope| {
         let work = |mut person: Person| {
             scope.spawn(move || {
-                while person.writes < WRITES / PEOPLE {
+                while person.writes < writes / PEOPLE {
                     person.act()?;
                 }
                 anyhow::Ok(())
@@ -139,7 +148,7 @@ fn every_stored_change_is_there_once_and_none_has_the_wrong_caller() -> Result<(
     });
     let without = unnamed.values().sum::<usize>();
     println!("{} changes, {without} of {callers} without their caller: {unnamed:?}\n{outcomes:#?}", expected.len());
-    assert!(without * 100 <= callers && expected.len() > WRITES / 3, "{without} of {callers}: {unnamed:?}");
+    assert!(without * 100 <= callers && expected.len() > writes / 3, "{without} of {callers}: {unnamed:?}");
     for outcome in ["admitted \"dry run\"", "not-seen \"unknown\"", "no-op \"no change\"", "confirmed \"evicted\""] {
         assert!(outcomes.contains_key(outcome), "the workload had no {outcome}: {outcomes:?}");
     }
