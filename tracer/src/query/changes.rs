@@ -86,7 +86,7 @@ impl Entry {
     /// The write that says most about it: the one that made or ended a Helm revision, or else its first.
     pub fn lead(&self) -> &Event {
         let mut of_release = self.writes.iter().filter(|write| helm::revision_in(&write.object).is_some());
-        let made = of_release.clone().find(|write| makes_revision(write));
+        let made = of_release.clone().find(|write| helm::makes_revision(write));
         made.or(of_release.next()).unwrap_or(&self.writes[0])
     }
 
@@ -103,8 +103,8 @@ impl Entry {
     fn goes_on_with(&self, write: &Event, together: &Together) -> bool {
         // On one connection, an uninstall only undoes an install that has failed.
         let uninstalls = |write: &Event| matches!(together, Together::Manager { .. }) && helm::is_uninstall(write);
-        let is_next_operation = || match self.writes.iter().find(|own| makes_revision(own) || uninstalls(own)) {
-            Some(first) => makes_revision(write) || (uninstalls(write) && !uninstalls(first)),
+        let is_next_operation = || match self.writes.iter().find(|own| helm::makes_revision(own) || uninstalls(own)) {
+            Some(first) => helm::makes_revision(write) || (uninstalls(write) && !uninstalls(first)),
             None => false,
         };
         !matches!(together, Together::Connection { .. } | Together::Manager { .. })
@@ -135,10 +135,6 @@ impl Together {
             _ => Self::Record(write.record.id()),
         }
     }
-}
-
-pub fn makes_revision(write: &Event) -> bool {
-    (write.action == Action::Created || write.is_admitted_create()) && helm::revision_in(&write.object).is_some()
 }
 
 fn is_routine(event: &Event) -> bool {

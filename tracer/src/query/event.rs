@@ -95,8 +95,14 @@ impl Event {
         self.request()?.admitted()
     }
 
-    pub fn is_admitted_create(&self) -> bool {
-        self.admitted().is_some_and(|effect| effect.op == Op::Created)
+    /// Its write to the object, or else the one that it was admitted to make.
+    pub fn stored_or_admitted(&self) -> Option<&Effect> {
+        self.effect().or(self.admitted())
+    }
+
+    /// Whether it created the object, or was admitted to.
+    pub fn creates(&self) -> bool {
+        self.action == Action::Created || self.admitted().is_some_and(|effect| effect.op == Op::Created)
     }
 
     /// Whether it is a stored change that a webhook could not tie to one caller.
@@ -195,6 +201,7 @@ impl Event {
     pub fn is_conflict(&self) -> bool {
         let is_stale =
             |request: &Request| request.status == Some(409) && matches!(request.verb, Verb::Update | Verb::Patch);
+        let was_outrun = |request: &Request| request.review == Some(Review::Outrun);
         self.action == Action::Refused && self.request().is_some_and(|request| is_stale(request) || was_outrun(request))
     }
 
@@ -254,10 +261,6 @@ impl Event {
     pub fn removed_finalizer(&self) -> bool {
         self.is_removal && self.request().is_some_and(|request| request.intent() == Intent::Write)
     }
-}
-
-fn was_outrun(request: &Request) -> bool {
-    request.review == Some(Review::Outrun)
 }
 
 impl Serialize for Event {

@@ -145,8 +145,12 @@ pub fn operation(effect: &Effect) -> Option<&str> {
     }
 }
 
+pub fn makes_revision(write: &Event) -> bool {
+    write.creates() && revision_in(&write.object).is_some()
+}
+
 pub fn is_uninstall(write: &Event) -> bool {
-    revision_in(&write.object).is_some() && write.effect().or(write.admitted()).and_then(operation) == Some("uninstall")
+    revision_in(&write.object).is_some() && write.stored_or_admitted().and_then(operation) == Some("uninstall")
 }
 
 fn stored_as(stem: String, namespaces: Vec<Pattern>, asked: &Filter) -> Filter {

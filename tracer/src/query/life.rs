@@ -62,12 +62,12 @@ impl Life {
         let is_after_removal = self.deletion.removed.as_ref().is_some_and(|removed| {
             event.outcome == Outcome::Stored || (event.action.is_change() && event.time > removed.record.end())
         });
-        event.action == Action::Created || is_create || event.is_admitted_create() || is_after_removal
+        event.creates() || is_create || is_after_removal
     }
 
     /// Whether `event` is a create that was only admitted, for a name that an earlier create most likely holds.
     pub fn is_second_create(&self, event: &Event) -> bool {
-        event.is_admitted_create() && self.created.is_some() && self.deletion.first().is_none()
+        event.admitted().is_some() && event.creates() && self.created.is_some() && self.deletion.first().is_none()
     }
 
     /// Takes the object's next event.
@@ -79,7 +79,7 @@ impl Life {
             *self = Self { previous: std::mem::take(&mut self.deletion), ..Self::default() };
         }
         match event.action {
-            _ if event.action == Action::Created || event.is_admitted_create() => {
+            _ if event.creates() => {
                 self.created = Some(event.clone());
                 self.deletion.life_began = Some(event.time);
             }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     query::{
         causes::End,
-        changes::{Changes, Entry, makes_revision},
+        changes::{Changes, Entry},
         event::Event,
         helm,
     },
@@ -51,15 +51,14 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
 fn helm_operation(entry: &Entry) -> Option<String> {
     let lead = entry.lead();
     let (release, revision) = helm::revision_in(&lead.object)?;
-    let operation = lead.effect().or(lead.admitted()).and_then(helm::operation);
-    let last = entry.writes.iter().rfind(|write| write.object == lead.object);
-    let last = last.and_then(|write| write.effect().or(write.admitted()));
+    let operation = lead.stored_or_admitted().and_then(helm::operation);
+    let last = entry.writes.iter().rfind(|write| write.object == lead.object).and_then(Event::stored_or_admitted);
     let status = last.map_or("", |effect| &effect.release_status);
     let status = if matches!(status, "" | "deployed") { String::new() } else { format!(" ({status})") };
     let doubt = if entry.writes.last().is_some_and(|last| last.admitted().is_some()) { " (not confirmed)" } else { "" };
     match operation {
         Some("uninstall") => Some(format!("helm uninstall {release}{doubt}")),
-        _ if !makes_revision(lead) => None,
+        _ if !helm::makes_revision(lead) => None,
         Some(operation) => Some(format!("helm {operation} {release}, revision {revision}{status}")),
         None => Some(format!("helm release {release}, revision {revision}")),
     }

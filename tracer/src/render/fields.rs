@@ -153,7 +153,10 @@ pub fn of_effect(effect: &Effect, most: usize) -> Vec<String> {
     phrases
 }
 
-/// The same, within a line.
+/// A sentence names this many of a write's changes.
+pub const IN_A_SENTENCE: usize = 3;
+
+/// As [`of_effect`], within a line.
 pub fn in_a_line(effect: &Effect, most: usize) -> String {
     of_effect(effect, most).join(", ")
 }

@@ -1,17 +1,14 @@
 //! What a history says where a webhook's evidence falls short of a stored change with a caller.
 
 use super::{
-    fields,
+    fields::{self, IN_A_SENTENCE},
     words::{self, clock, person, span},
 };
 use crate::query::{event::Event, history::Story};
 
-/// A sentence names this many of a write's changes.
-const NAMED_CHANGES: usize = 3;
-
 /// The sentence for a write that was only admitted. `deletion` is what ended the object that it would make again.
 pub fn admitted(event: &Event, deletion: Option<&Event>) -> Option<String> {
-    let changes = fields::after_colon(event.admitted()?, NAMED_CHANGES);
+    let changes = fields::after_colon(event.admitted()?, IN_A_SENTENCE);
     let (who, at) = (person(&event.record), clock(event.time));
     Some(match deletion {
         Some(end) => format!(

@@ -17,8 +17,6 @@ use crate::{
     record::{Action, Intent, Outcome, Request, Review, Time, Verb},
 };
 
-/// A sentence names this many of a write's changes.
-const NAMED_CHANGES: usize = 3;
 const AS_SEEN: &str = ", as far as was seen";
 
 fn by(event: &Event) -> String {
@@ -144,7 +142,7 @@ fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Cov
     let verb = if event.action == Action::Written { "written" } else { "changed" };
     let through =
         if event.subresource().is_empty() { String::new() } else { format!(", through {}", event.subresource()) };
-    let changes = event.effect().map(|effect| fields::in_a_line(effect, NAMED_CHANGES)).unwrap_or_default();
+    let changes = event.effect().map(|effect| fields::in_a_line(effect, fields::IN_A_SENTENCE)).unwrap_or_default();
     let mut text = match (changes.as_str(), after) {
         ("", _) => vec![format!("Last {verb} {when}{through}{bound}{caveat}.")],
         (_, None) => vec![format!("Last {verb} {when}{through}{bound}{caveat}: {changes}.")],
@@ -158,7 +156,7 @@ fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Cov
 
 fn data_left_alone(event: &Event) -> Option<String> {
     let has_data = event.object.has_type("", "secrets") || event.object.has_type("", "configmaps");
-    let changes = event.effect().or(event.admitted())?.all_changes()?;
+    let changes = event.stored_or_admitted()?.all_changes()?;
     let is_of_data = changes.iter().any(|change| change.is_under("data") || change.is_under("binaryData"));
     (has_data && !is_of_data).then(|| "No key of data changed.".into())
 }

@@ -86,7 +86,7 @@ fn action(event: &Event) -> String {
 pub fn change(event: &Event, detail: Detail) -> Vec<String> {
     let most = if detail.wide { usize::MAX } else { CHANGES_IN_ROW };
     // The fields that mark an object as going say no more than the action does.
-    let mut lines = match event.effect().or(event.admitted()).filter(|_| detail.wide || !event.action.is_deletion()) {
+    let mut lines = match event.stored_or_admitted().filter(|_| detail.wide || !event.action.is_deletion()) {
         Some(effect)
             if effect.lacks_changes()
                 && effect.changes.is_none()

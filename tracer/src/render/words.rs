@@ -120,7 +120,7 @@ pub fn asked(event: &Event) -> &'static str {
     match event.action {
         Action::Evicted => "asked to evict",
         Action::DeletionAsked => "asked to delete",
-        _ if event.is_admitted_create() => "asked to create",
+        _ if event.creates() => "asked to create",
         _ => "asked to change",
     }
 }

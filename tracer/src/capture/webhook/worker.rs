@@ -192,7 +192,7 @@ impl Worker {
     fn hand_over(&mut self, now: Time) {
         let output = self.join.take_output();
         self.canaries.is_wanted |= output.wants_canary;
-        if output.missed_calls > 0 {
+        if output.has_missed_call {
             let reason =
                 "the API server stored changes that it had not asked the webhook about, so they have no caller";
             self.voucher.lose(now, now, GapCause::NotCalled, reason, 0);

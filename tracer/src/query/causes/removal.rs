@@ -93,7 +93,7 @@ fn references(event: &Event, op: ChangeOp) -> impl Iterator<Item = String> {
 
 /// The garbage collector deletes an object whose owners have all gone, and takes a gone owner off any other.
 pub fn collected(lookup: &mut Lookup, event: &Event) -> Result<Step> {
-    let Some(effect) = event.effect().or(event.admitted()).filter(|effect| !effect.uid.is_empty()) else {
+    let Some(effect) = event.stored_or_admitted().filter(|effect| !effect.uid.is_empty()) else {
         return Ok(Step::unseen(Unseen::Owners));
     };
     let own = lookup.family(&effect.uid)?;

@@ -37,7 +37,7 @@ pub fn period(events: &[Event]) -> Option<Period> {
         (Repeated::Updates, &[Action::Updated, Action::Scaled, Action::Written]),
     ];
     kinds.into_iter().find_map(|(of, actions)| {
-        let action = |event: &Event| if event.is_admitted_create() { Action::Created } else { event.action };
+        let action = |event: &Event| if event.creates() { Action::Created } else { event.action };
         let mut latest =
             events.iter().rev().filter(|event| actions.contains(&action(event)) && !event.is_status()).peekable();
         let user = latest.peek()?.user();

@@ -186,7 +186,7 @@ impl Join {
         }
         self.output.wants_canary = true;
         if !may_be_status && !needs_no_review(key, &verb) {
-            self.output.missed_calls += 1;
+            self.output.has_missed_call = true;
             self.note_miss(now);
         }
         let ObjectKey { group, resource, namespace, name } = key.clone();

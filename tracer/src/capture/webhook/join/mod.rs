@@ -61,8 +61,8 @@ struct Sighted {
 #[derive(Default)]
 pub struct Output {
     pub records: Vec<Request>,
-    /// How many stored changes should have had a review, and had none.
-    pub missed_calls: u64,
+    /// A stored change should have had a review, and had none.
+    pub has_missed_call: bool,
     /// Something happened that a canary should follow at once.
     pub wants_canary: bool,
 }
