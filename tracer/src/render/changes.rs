@@ -55,12 +55,14 @@ fn helm_operation(entry: &Entry) -> Option<String> {
     let last = entry.writes.iter().rfind(|write| write.object == lead.object).and_then(Event::stored_or_admitted);
     let status = last.map_or("", |effect| &effect.release_status);
     let status = if matches!(status, "" | "deployed") { String::new() } else { format!(" ({status})") };
-    let doubt = if entry.writes.last().is_some_and(|last| last.admitted().is_some()) { " (not confirmed)" } else { "" };
+    let doubt = |write: Option<&Event>| write.and_then(Event::admitted).map_or("", |_| " (not confirmed)");
     match operation {
-        Some("uninstall") => Some(format!("helm uninstall {release}{doubt}")),
+        Some("uninstall") => Some(format!("helm uninstall {release}{}", doubt(entry.writes.last()))),
         _ if !helm::makes_revision(lead) => None,
-        Some(operation) => Some(format!("helm {operation} {release}, revision {revision}{status}")),
-        None => Some(format!("helm release {release}, revision {revision}")),
+        Some(operation) => {
+            Some(format!("helm {operation} {release}, revision {revision}{status}{}", doubt(Some(lead))))
+        }
+        None => Some(format!("helm release {release}, revision {revision}{}", doubt(Some(lead)))),
     }
 }
 

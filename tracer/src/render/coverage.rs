@@ -54,7 +54,7 @@ pub fn limit(limit: &Limit) -> String {
         Limit::UnknownCallers { node } => format!("the capture on {node} sees who was acted as, and not who authenticated"),
         Limit::UnprovenWrites { node } => format!("the capture on {node} cannot always tell what a write did"),
         Limit::Unconfirmed { types } => format!(
-            "the webhook was not watching {} for all of the period, so some writes there may only be known to have been admitted",
+            "the webhook was not watching {} for some or all of the period, so writes there may only be known to have been admitted",
             words::few(types)
         ),
         Limit::OutsideRules(reach) => outside_rules(reach),

@@ -32,7 +32,7 @@ pub fn doubts(story: &Story) -> Option<String> {
     let has_cause = story.chain.as_ref().is_some_and(|chain| !chain.links.is_empty());
     let text = match request.candidates.len() {
         _ if event.admitted().is_some() => {
-            "The webhook was not watching this type, so only the object's next write can show what was stored."
+            "The webhook could not see what that stored. For a type that it does not watch, the object's next write can show that."
         }
         _ if !event.lacks_caller() || has_cause => return None,
         0 => "The API server did not ask the webhook about that write.",
