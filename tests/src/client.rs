@@ -4,7 +4,6 @@ use std::{
     fs,
     io::{self, Cursor, Read},
     path::Path,
-    sync::{Arc, Barrier},
     time::Duration,
 };
 
@@ -142,17 +141,22 @@ impl Client {
         self.json("POST", path, body)
     }
 
-    /// Holds the last byte of the body back until all who share `barrier` have sent the rest of theirs.
-    pub fn post_in_two_parts(&self, path: &str, mut body: Vec<u8>, barrier: Arc<Barrier>) -> Result<Reply> {
-        struct Pause(Arc<Barrier>);
-        impl Read for Pause {
+    /// Sends all but the last byte of the body, and that once `pause` has returned.
+    pub fn post_in_two_parts(
+        &self,
+        path: &str,
+        mut body: Vec<u8>,
+        pause: impl FnMut() + Send + 'static,
+    ) -> Result<Reply> {
+        struct Pause<F>(F);
+        impl<F: FnMut()> Read for Pause<F> {
             fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-                self.0.wait();
+                self.0();
                 Ok(0)
             }
         }
         let (length, last) = (body.len(), body.split_off(body.len() - 1));
-        let parts = Cursor::new(body).chain(Pause(barrier)).chain(Cursor::new(last));
+        let parts = Cursor::new(body).chain(Pause(pause)).chain(Cursor::new(last));
         Reply::of(self.request("POST", path).body(blocking::Body::sized(parts, length as u64)))
     }
 

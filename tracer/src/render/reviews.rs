@@ -35,7 +35,7 @@ pub fn doubts(story: &Story) -> Option<String> {
             "The webhook could not see what that stored. For a type that it does not watch, the object's next write can show that."
         }
         _ if !event.lacks_caller() || has_cause => return None,
-        0 => "The API server did not ask the webhook about that write.",
+        0 => "The webhook has no review of that write.",
         1 => "That request fits the change, but the webhook may have missed another that does too.",
         _ => "They asked for the same change at the same time, and nothing shows whose request was stored.",
     };

@@ -85,7 +85,7 @@ fn frozen_blocked_or_killed_it_fails_no_write_and_leaves_a_gap() -> Result<()> {
         let blocked = write(name)?;
         wait_until("the cause", || Ok(readiness(metrics)?.contains(cause)))?;
         is_ready(false)?;
-        ask(&webhook, &format!("cm/{name}"))?.starts("Created by an unknown caller").says("did not ask").says(cause);
+        ask(&webhook, &format!("cm/{name}"))?.starts("Created by an unknown caller").says("has no review").says(cause);
         gate.set(Rule::Accept);
         is_ready(true)?;
         says(&gap_at(&webhook, blocked)?, &["not-called"]);

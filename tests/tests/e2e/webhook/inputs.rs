@@ -1,13 +1,16 @@
 //! Large, malformed and made-up reviews, and what must reach no output.
 
-use std::thread;
+use std::{
+    sync::{Arc, Barrier},
+    thread,
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lab::{
     audit::text,
     capture::whodid,
-    client::{Client, Credential, Endpoint, Http},
+    client::{Client, Credential, Endpoint, Http, Reply},
     cluster::TOKEN,
     objects::*,
     scene::{Mode, Scene},
@@ -37,6 +40,31 @@ fn review(name: &str, object: &Value) -> String {
         "userInfo": {"username": "framed"}, "object": object,
     });
     format!(r#"{{"request":{{"uid":"7",{}}}"#, &rest.to_string()[1..])
+}
+
+/// Runs `meanwhile` while `count` reviews of `bytes` each lack only their last byte. Gives their replies too.
+fn while_flooded<T>(
+    client: &Client,
+    path: &str,
+    count: usize,
+    bytes: usize,
+    meanwhile: impl FnOnce() -> Result<T>,
+) -> Result<(T, Vec<Result<Reply>>)> {
+    let padded = |padding: usize| review("flood", &json!({"data": "x".repeat(padding)}));
+    let body = padded(bytes - padded(0).len());
+    let barrier = Arc::new(Barrier::new(count + 1));
+    thread::scope(|scope| {
+        let send = |_| {
+            let (barrier, body) = (barrier.clone(), body.clone().into_bytes());
+            let pause = move || (0..2).for_each(|_| _ = barrier.wait());
+            scope.spawn(move || client.post_in_two_parts(path, body, pause))
+        };
+        let senders: Vec<_> = (0..count).map(send).collect();
+        barrier.wait();
+        let outcome = meanwhile();
+        barrier.wait();
+        Ok((outcome?, senders.into_iter().map(|sender| sender.join().unwrap()).collect()))
+    })
 }
 
 #[test]
@@ -96,17 +124,24 @@ fn no_review_causes_a_denial_or_a_leak_or_a_stored_change() -> Result<()> {
     lab::wait_until("the gap", || Ok(lost(&scene)? == 5))?;
 
     // Together these are more than may wait to be read.
-    let flood = review("flood", &json!({"data": "x".repeat(13 << 20)}));
-    let barrier = std::sync::Arc::new(std::sync::Barrier::new(5));
-    thread::scope(|scope| {
-        let send = |_| scope.spawn(|| client.post_in_two_parts(&path, flood.clone().into_bytes(), barrier.clone()));
-        for sent in (0..5).map(send).collect::<Vec<_>>() {
-            assert_eq!(sent.join().unwrap()?.body["response"]["allowed"], true);
-        }
-        anyhow::Ok(())
-    })?;
+    let ((), replies) = while_flooded(&client, &path, 5, 13 << 20, || Ok(()))?;
+    for reply in replies {
+        assert_eq!(reply?.body["response"]["allowed"], true);
+    }
     lab::wait_until("the gap for the flood", || Ok(lost(&scene)? > 5))?;
     ask(&scene.capture, "cm/large")?.says("had no room for some reviews");
+
+    // These leave no room even for a canary, unless one is being read just as they come.
+    let mut rounds = 0;
+    let shed = lab::wait_for("a write and a canary with no room", || {
+        rounds += 1;
+        let (answer, _) = while_flooded(&client, &path, 3, (16 << 20) - 600, || {
+            admin.post(CONFIG_MAPS, &named(&format!("shed-{rounds}")))?.ok()?;
+            ask(&scene.capture, &format!("cm/shed-{rounds}"))
+        })?;
+        Ok(answer.text.starts_with("Created by an unknown caller").then_some(answer))
+    })?;
+    shed.says("The webhook has no review of that write.").never_says("did not call").never_says("firewall");
 
     let records = scene.capture.stop()?;
     assert!(

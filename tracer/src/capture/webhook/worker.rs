@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::{
     attempt::Attempt,
-    canary::Flight,
+    canary::{Fault, Flight},
     describe::Describer,
     inbox::{Call, News, TypeNews},
     join::Join,
@@ -35,6 +35,7 @@ const CANARY_WHILE_FOLLOWED: Duration = Duration::from_millis(750);
 const LONGEST_QUESTION: Duration = Duration::from_secs(5);
 /// Other webhooks' canaries may come between this one's and its outcome.
 const REMEMBERED_CANARIES: usize = 256;
+const NO_ROOM: &str = "the webhook had no room for some reviews";
 
 pub struct Worker {
     recorder: Recorder,
@@ -44,6 +45,8 @@ pub struct Worker {
     voucher: Voucher,
     /// The types that have not been listed yet. `None` until they have been discovered.
     unlisted: Option<HashSet<String>>,
+    /// The last time at which there was no room for a review.
+    last_dropped: Time,
     canaries: Canaries,
 }
 
@@ -68,6 +71,7 @@ impl Worker {
             recorder,
             describer,
             unlisted: None,
+            last_dropped: Time::MIN,
             canaries: Canaries { trigger, seen: vec![], idle_since: None, is_wanted: false, awaited_since: None },
         }
     }
@@ -105,7 +109,10 @@ impl Worker {
     fn take(&mut self, news: News, time: Time) {
         match news {
             News::Review(call) => self.review(call, time),
-            News::Dropped => self.drop_review("dropped", "the webhook had no room for some reviews", time),
+            News::Dropped => {
+                self.last_dropped = time;
+                self.drop_review("dropped", NO_ROOM, time);
+            }
             News::HeldUp(since) => {
                 self.join.note_miss(time);
                 let reason = "the webhook was held up for longer than the API server waits for it";
@@ -185,7 +192,10 @@ impl Worker {
                 self.join.note_miss(time);
                 self.hand_over(time);
             }
-            self.voucher.miss(&flight.fault, time);
+            // The dropped review may have been the canary's own, and then the network is not to blame.
+            let may_be_dropped = flight.fault.cause == GapCause::NotCalled && self.last_dropped >= flight.sent;
+            let no_room = Fault { cause: GapCause::ReviewsDropped, reason: NO_ROOM.into() };
+            self.voucher.miss(if may_be_dropped { &no_room } else { &flight.fault }, time);
         }
     }
 
@@ -193,8 +203,7 @@ impl Worker {
         let output = self.join.take_output();
         self.canaries.is_wanted |= output.wants_canary;
         if output.has_missed_call {
-            let reason =
-                "the API server stored changes that it had not asked the webhook about, so they have no caller";
+            let reason = "the API server stored changes of which the webhook has no review, so they have no caller";
             self.voucher.lose(now, now, GapCause::NotCalled, reason, 0);
         }
         for record in output.records {
