@@ -38,7 +38,6 @@ use tokio::{
 use self::{
     api::Api,
     canary::Canary,
-    describe::Describer,
     inbox::{Inbox, News},
     registration::Registration,
     serve::Server,
@@ -46,7 +45,9 @@ use self::{
     worker::Worker,
 };
 pub use self::{
+    attempt::Attempt,
     canary::Provider,
+    describe::Describer,
     rules::{Chatter, Rules},
 };
 use super::{Recorder, authority, listen};
