@@ -1,5 +1,7 @@
 //! Assembles a running capture from a plain configuration: the pipeline, the store, the exports and the servers.
 
+pub mod import;
+
 use std::{
     net::SocketAddr,
     path::PathBuf,
@@ -70,6 +72,7 @@ pub fn build(config: Config, shutdown: &Shutdown) -> Result<App> {
     if let Some(StoreConfig { folder, limits, query_listen }) = &config.store {
         let store = Store::open(folder, *limits, &metrics)?;
         earlier = store.earlier_stretches();
+        earlier.retain(|stretch| !stretch.is_of_log());
         query_listen.map(|address| archive::api::serve(address, folder, shutdown)).transpose()?;
         for exporter in exporters()? {
             let feed = Feed::new(folder, exporter.signal, node);

@@ -7,6 +7,7 @@ mod cluster;
 mod distributions;
 mod export;
 mod faults;
+mod import;
 mod laptop;
 mod limits;
 mod oracle;

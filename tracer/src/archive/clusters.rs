@@ -7,6 +7,9 @@ use anyhow::{Result, bail};
 use super::{Archives, Member, Pattern};
 use crate::record::Stretch;
 
+/// Stands for the records that name no cluster, among those of several that do.
+const UNNAMED: &str = "unnamed";
+
 /// How to choose among several clusters.
 #[derive(Clone, Copy)]
 pub(super) enum Choice<'a> {
@@ -51,9 +54,18 @@ impl Aliases {
     ///
     /// A name made from an authority gives way to the one name that a user has given that cluster.
     /// A stretch with no name, such as one of the first release, goes with the archive's first cluster.
+    /// Among the logs of several clusters, nothing says which it is of, so it stays apart.
     fn cluster(&self, member: &Member, stretch: &Stretch) -> Option<Arc<str>> {
-        let mut candidates = [stretch].into_iter().chain(&member.extent.stretches);
-        let recorded = candidates.find_map(|stretch| stretch.origin.cluster.as_ref())?;
+        let (logs, captures): (Vec<_>, Vec<_>) = match stretch.origin.cluster {
+            Some(_) => (vec![], vec![stretch]),
+            None => member.extent.stretches.iter().partition(|stretch| stretch.is_of_log()),
+        };
+        let mut of_logs = logs.iter().filter_map(|log| log.origin.cluster.as_ref());
+        let recorded =
+            captures.iter().find_map(|stretch| stretch.origin.cluster.as_ref()).or_else(|| of_logs.next())?;
+        if captures.iter().all(|capture| capture.origin.cluster.is_none()) && of_logs.any(|other| other != recorded) {
+            return Some(UNNAMED.into());
+        }
         let given: Vec<_> = self.given.iter().filter(|(authority, _)| authority == recorded).collect();
         Some(if let [(_, name)] = given[..] { name.clone() } else { recorded.clone() })
     }
@@ -85,7 +97,11 @@ impl Member {
             Choice::Only => true,
             Choice::Named(patterns) => {
                 let names = [aliases.cluster(self, stretch), stretch.origin.cluster.clone()];
-                names.iter().flatten().any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
+                // A log's name for a cluster begins with its account or project, which may be left out.
+                let short =
+                    names.iter().flatten().filter(|_| stretch.is_of_log()).filter_map(|name| name.rsplit('/').next());
+                let mut names = names.iter().flatten().map(|name| &**name).chain(short);
+                names.any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
             }
             Choice::Current(_) if is_recording => stretch.end.is_none(),
             Choice::Current(_) => Some(stretch.to) == latest,

@@ -17,18 +17,20 @@ use super::{
 use crate::{
     k8s::resources::Resource,
     kubeconfig::{Selected, Selection},
-    record::{ObjectKey, Time},
+    record::{ObjectKey, Stretch, Time},
     store,
 };
 
 const INSTALL: &str = "install them with `helm install whodid deploy/helm/whodid`, adding `--set mode=webhook` on a managed cluster, \
-                       or run `whodid proxy`";
+                       run `whodid proxy`, or give --audit-log";
 const NO_PODS: &str = "If they are installed, `kubectl describe daemonset,deployment -A -l app.kubernetes.io/name=whodid` says why they have no pods";
 
 /// What the user said about where to ask.
 #[derive(Default)]
 pub struct Location {
     pub data_dirs: Vec<PathBuf>,
+    /// One of those holds audit logs, which say nothing of any kubeconfig's cluster.
+    pub has_logs: bool,
     pub agent_namespace: Option<String>,
     pub kubeconfig: Selection,
     pub clusters: Vec<Pattern>,
@@ -79,6 +81,11 @@ fn open_local(folders: &[impl AsRef<Path>], until: Option<Time>) -> Result<Archi
     Archives::open(folders.into_iter().map(open).collect::<Result<_>>()?, until)
 }
 
+/// The store of `whodid import` with no `--data-dir`, if there is one.
+fn import_store() -> Option<PathBuf> {
+    store::import_folder().filter(|folder| store::exists(folder))
+}
+
 fn count_servers(cluster: &Cluster, agents: Vec<String>) -> ServerCount {
     match cluster.api_servers() {
         Ok(servers) => ServerCount::Counted(Census { servers, agents }),
@@ -108,15 +115,18 @@ impl Location {
     }
 
     fn find(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
-        if !self.data_dirs.is_empty() && !self.kubeconfig.names_a_cluster() {
+        if self.has_logs || (!self.data_dirs.is_empty() && !self.kubeconfig.names_a_cluster()) {
             // The store may be another cluster's, and needs no kubeconfig.
             let archives = self.choose(open_local(&self.data_dirs, until)?, Choice::Only)?;
             return Ok((archives, self.kubeconfig.load().ok().flatten().map(Context::new)));
         }
         let Some(context) = self.kubeconfig.load()?.map(Context::new) else {
+            if let Some(folder) = import_store().filter(|_| !store::exists(store::AGENT_FOLDER.as_ref())) {
+                return Ok((self.choose(open_local(&[folder], until)?, Choice::Only)?, None));
+            }
             anyhow::ensure!(
                 store::exists(store::AGENT_FOLDER.as_ref()),
-                "there is no kubeconfig to find agents with, and no store in {}; give --kubeconfig or --data-dir",
+                "there is no kubeconfig to find agents with, and no store in {}; give --kubeconfig, --data-dir or --audit-log",
                 store::AGENT_FOLDER
             );
             let archives = self.choose(open_local(&[store::AGENT_FOLDER], until)?, Choice::Only)?;
@@ -147,7 +157,8 @@ impl Location {
         let authorities = context.selected.authorities();
         let has_foreign =
             |archives: &Archives| archives.members.iter().any(|member| member.holds(&authorities) == Some(false));
-        let choice = if has_foreign(&archives) { Choice::Only } else { Choice::Current(&authorities) };
+        let has_logs = archives.members.iter().any(|member| member.extent.stretches.iter().any(Stretch::is_of_log));
+        let choice = if has_foreign(&archives) || has_logs { Choice::Only } else { Choice::Current(&authorities) };
         let archives = self.choose(archives, choice)?;
         let server_count = match has_foreign(&archives) {
             true => ServerCount::OtherCluster,
@@ -171,6 +182,11 @@ impl Location {
 
         let mut folders = context.selected.default_folder().into_iter().chain([store::AGENT_FOLDER.into()]);
         let Some(folder) = folders.find(|folder| named.is_none() && store::exists(folder)) else {
+            // Agents that cannot be reached may know more, so an import stands in only where there are none.
+            if let Some(folder) = import_store().filter(|_| named.is_none() && agents.is_ok()) {
+                let archives = self.choose(open_local(&[folder], until)?, Choice::Only)?;
+                return Ok(Archives { server_count: ServerCount::OtherCluster, ..archives });
+            }
             let place = named.map_or("this cluster".into(), |namespace| format!("the namespace {namespace}"));
             return Err(agents
                 .err()

@@ -180,6 +180,15 @@ impl Archives {
         self.members.iter().map(|member| member.extent.now).max().unwrap_or_else(Time::now)
     }
 
+    /// The same, unless all records are from logs. It is then the end of the last.
+    pub fn present(&self) -> Time {
+        let stretches = self.members.iter().flat_map(|member| &member.extent.stretches);
+        stretches
+            .map(|stretch| if stretch.is_of_log() { stretch.to } else { self.now() })
+            .max()
+            .unwrap_or_else(|| self.now())
+    }
+
     pub fn resources(&mut self) -> Result<Vec<crate::k8s::resources::Resource>> {
         Ok(self.each(|member| member.archive.resources())?.concat())
     }

@@ -67,7 +67,7 @@ pub struct Row {
     /// How many objects they created, and how many they deleted or asked to. Whoever only finishes a deletion gets none.
     pub created: u64,
     pub deleted: u64,
-    /// How many more creates and deletes a webhook admitted, and could not confirm.
+    /// How many more creates and deletes were admitted or accepted, with no proof that they were stored.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub admitted_creates: u64,
     #[serde(default, skip_serializing_if = "super::is_default")]
@@ -161,7 +161,9 @@ impl Tally {
         if groups.is_empty() {
             let asked = record.request().and_then(|request| Some(request.object.as_ref()?.key()));
             let admitted = record.request().and_then(Request::admitted).filter(|effect| !effect.was_terminating);
-            let count = |op| u64::from(admitted.is_some_and(|effect| effect.op == op));
+            let is_again = record.possible_effects().iter().any(|effect| effect.was_terminating);
+            let claimed = record.request().and_then(Request::claimed).filter(|_| !is_again);
+            let count = |op| u64::from(admitted.map(|effect| effect.op).or(claimed) == Some(op));
             let row =
                 Row { admitted_creates: count(Op::Created), admitted_deletes: count(Op::Deleted), ..Row::default() };
             groups.insert(key(asked.as_ref()), row);

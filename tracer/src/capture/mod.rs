@@ -1,5 +1,6 @@
-//! The ways of seeing requests. Each feeds a [`Pipeline`], and declares what its records prove.
+//! The ways of seeing requests. Each declares what its records prove, and all but `audit` feed a [`Pipeline`].
 
+pub mod audit;
 #[cfg(feature = "ebpf")]
 pub mod ebpf;
 mod listen;
@@ -29,7 +30,7 @@ fn authority(selected: Option<&Selected>) -> Option<Arc<str>> {
 }
 
 /// Objects pass through a capture's memory, and must not reach a disk by way of a crash.
-fn forbid_core_dumps() -> rustix::io::Result<()> {
+pub fn forbid_core_dumps() -> rustix::io::Result<()> {
     use rustix::process::{Resource, Rlimit, setrlimit};
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     // That limit does not hold where the kernel pipes cores to a program.

@@ -104,7 +104,7 @@ enum Printed {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Recorded {
+pub enum Recorded {
     /// Changes, exec and the like, and every 401 and 403
     Writes,
     /// Reads, Lease updates and reviews too
@@ -121,6 +121,15 @@ enum Changes {
     Off,
 }
 
+impl From<Recorded> for Policy {
+    fn from(recorded: Recorded) -> Self {
+        match recorded {
+            Recorded::Writes => Self::Writes,
+            Recorded::All => Self::All,
+        }
+    }
+}
+
 impl Args {
     /// `None` if no objects are to be read.
     pub fn changes(&self) -> Option<crate::diff::Values> {
@@ -134,11 +143,7 @@ impl Args {
     /// Starts all that a capture hands its records to. The store, if there is one, is in `data_dir`.
     pub fn start(self, data_dir: &Path) -> Result<App> {
         let shutdown = Shutdown::on_signals()?;
-        let policy = match (&self.policy, self.record) {
-            (Some(path), _) => Policy::read(path)?,
-            (None, Recorded::Writes) => Policy::Writes,
-            (None, Recorded::All) => Policy::All,
-        };
+        let policy = self.policy.as_deref().map_or(Ok(self.record.into()), Policy::read)?;
         let format = match self.output.unwrap_or(if io::stdout().is_terminal() { Printed::Text } else { Printed::Json })
         {
             Printed::Text => Some(Format::Text),

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 
 use super::{
     output::{Tail, buffered_stdout, check_reader, screen, write_yaml},
-    question::QuestionArgs,
+    question::{Need, QuestionArgs},
     targets,
 };
 use crate::{
@@ -52,7 +52,7 @@ pub struct Log {
     tail: Tail,
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     output: StreamFormat,
-    /// Print the coverage records too
+    /// Print the coverage records and gaps too, as `whodid import` needs them
     #[arg(long)]
     coverage: bool,
     /// It has no effect, since `log` folds nothing
@@ -99,7 +99,7 @@ impl StreamFormat {
 impl Log {
     pub fn run(self) -> Result<()> {
         let targets = targets::parse(&self.objects)?;
-        let mut asked = self.question.open()?;
+        let mut asked = self.question.open(Need::Requests)?;
         let each = asked.about_objects(&targets)?;
         let Asked { mut archives, filter, mut hints, .. } = asked.about_requests()?;
         let is_wanted = |record: &Record| allows(&each, |own| own.matches(record));
@@ -120,7 +120,8 @@ impl Log {
             })?;
         }
         let is_empty = is_empty && tail != Some(0);
-        let coverage_records = if self.coverage { log::coverage_records(&archives, &filter) } else { vec![] };
+        let coverage_records =
+            if self.coverage { log::coverage_records(&archives, &filter, tail.is_some()) } else { vec![] };
         latest.iter().chain(&coverage_records).try_for_each(|record| self.output.write(&mut out, record))?;
         out.flush()?;
         drop(out);

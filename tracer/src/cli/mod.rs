@@ -6,6 +6,7 @@ mod capture;
 mod complete;
 #[cfg(feature = "ebpf")]
 mod doctor;
+mod import;
 mod kubeconfig;
 mod log;
 mod output;
@@ -39,6 +40,7 @@ use crate::{k8s::resources, kubeconfig::oidc, query::question::BadQuestion, rend
   sudo whodid agent             record on a control-plane node
   whodid proxy                  record a dev cluster, without root
   whodid secret/app-secret      who created, changed and deleted it?
+  whodid import audit.log       or answer from an audit log
   whodid changes --since 10m    what changed, and who started it?")]
 struct Cli {
     #[command(subcommand)]
@@ -56,6 +58,7 @@ enum Command {
     Agent(agent::Args),
     Proxy(proxy::Args),
     Webhook(webhook::Args),
+    Import(import::Args),
     #[cfg(feature = "ebpf")]
     Doctor(doctor::Args),
     /// Print a completion script for a shell
@@ -158,6 +161,7 @@ fn run(command: Command) -> Result<()> {
         Command::Agent(args) => args.run(),
         Command::Proxy(args) => args.run(),
         Command::Webhook(args) => args.run(),
+        Command::Import(args) => args.run(),
         #[cfg(feature = "ebpf")]
         Command::Doctor(args) => args.run(),
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     log::StreamFormat,
     output::{AnswerFormat, Printed, Tail},
-    question::QuestionArgs,
+    question::{Need, QuestionArgs},
     targets,
     values::one_of,
 };
@@ -155,7 +155,7 @@ impl Inquiry {
 impl History {
     pub fn run(self) -> Result<()> {
         let targets = targets::parse(&self.objects)?;
-        let mut asked = self.question.open()?;
+        let mut asked = self.question.open(Need::of(&targets))?;
         let inquiries = Inquiry::all(&mut asked, &targets)?;
         let Shown { all, tail, printed, watch } = &self.shown;
         if printed.is_text() {
@@ -194,7 +194,7 @@ impl History {
 impl Changes {
     pub fn run(self) -> Result<()> {
         let targets = targets::parse(&self.objects)?;
-        let mut asked = self.question.open()?;
+        let mut asked = self.question.open(Need::of(&targets))?;
         let each = asked.about_objects(&targets)?;
         let mut asked = asked.about_changes()?;
         let Shown { all, tail, printed, watch } = &self.shown;
@@ -216,7 +216,7 @@ impl Changes {
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        let mut asked = self.question.open()?.about_requests()?;
+        let mut asked = self.question.open(Need::Requests)?.about_requests()?;
         let mut answer = top::top(&mut asked.archives, &asked.filter, &self.by)?;
         answer.hints.extend(asked.hints);
         match self.printed.is_text() {
@@ -228,7 +228,7 @@ impl Top {
 
 impl Helm {
     pub fn run(self) -> Result<()> {
-        let mut asked = self.question.open()?;
+        let mut asked = self.question.open(Need::Writes)?;
         let name = asked.about_release(&self.release)?;
         let mut answer = helm::helm(&mut asked.archives, &name, &asked.filter)?;
         answer.hints.extend(asked.hints);

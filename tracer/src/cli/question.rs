@@ -5,11 +5,11 @@ use std::{net::IpAddr, path::PathBuf};
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use super::{kubeconfig::KubeconfigArgs, times, values};
+use super::{capture::Recorded, import, kubeconfig::KubeconfigArgs, times, values};
 use crate::{
     archive::{FieldPattern, Location, Pattern},
-    query::question::{Asked, BadQuestion, Question},
-    record::Action,
+    query::question::{Asked, BadQuestion, Question, Target},
+    record::{Action, Verb},
     render::zone,
 };
 
@@ -70,6 +70,11 @@ pub struct QuestionArgs {
     /// Read this store; repeat to merge several [default: ask the context's agents, else this machine's store]
     #[arg(long, value_name = "DIR", help_heading = "Cluster")]
     data_dir: Vec<PathBuf>,
+    /// Answer from this audit log: a file, a folder, or - for standard input. Repeat for several
+    #[arg(long, value_name = "PATH", help_heading = "Cluster")]
+    audit_log: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = "Cluster")]
+    dates: import::Dates,
     /// Where the agents run [default: whodid, else kube-system, else wherever they are]
     #[arg(long, value_name = "NAMESPACE", env = "WHODID_AGENT_NAMESPACE", help_heading = "Cluster")]
     agent_namespace: Option<String>,
@@ -93,13 +98,40 @@ const VERBS: [&str; 13] = [
     "options",
 ];
 
+/// Which of an audit log's requests a command speaks of, unless its flags ask for more.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Writes,
+    Requests,
+}
+
+/// A Lease's renewals are kept only with every request.
+fn is_lease(ty: &str) -> bool {
+    ty.to_lowercase().starts_with("lease")
+}
+
+impl Need {
+    pub fn of(targets: &[Target]) -> Self {
+        if targets.iter().any(|target| is_lease(&target.ty)) { Self::Requests } else { Self::Writes }
+    }
+}
+
 impl QuestionArgs {
+    fn recorded(&self, need: Need) -> Recorded {
+        let wants_all = need == Need::Requests
+            || self.resource.iter().any(|ty| is_lease(ty))
+            || self.verb.iter().any(|verb| !Verb::from(&*verb.to_lowercase()).is_write())
+            || self.action.iter().any(|action| matches!(action, Action::Read | Action::Used));
+        if wants_all { Recorded::All } else { Recorded::Writes }
+    }
+
     /// Reaches the archives, and has text show times in the zone that was asked for.
-    pub fn open(self) -> Result<Asked> {
+    pub fn open(self, need: Need) -> Result<Asked> {
+        let recorded = self.recorded(need);
         self.tz.iter().cloned().for_each(zone::choose);
         let times = times::Reader::new(self.tz);
         let since = self.since.map(|text| times.since(&text)).transpose().map_err(BadQuestion)?;
-        let question = Question {
+        let mut question = Question {
             since,
             until: self.until.map(|text| times.until(&text, since)).transpose().map_err(BadQuestion)?,
             excluded_users: self.exclude_user,
@@ -117,11 +149,20 @@ impl QuestionArgs {
             source_ips: self.source_ip,
             location: Location {
                 data_dirs: self.data_dir,
+                has_logs: !self.audit_log.is_empty(),
                 agent_namespace: self.agent_namespace,
                 kubeconfig: self.kubeconfig.into(),
                 clusters: self.cluster_name.iter().map(|name| Pattern::parse(name)).collect(),
             },
         };
+        if self.audit_log.is_empty() {
+            return question.open();
+        }
+        // A slip in the question should not wait for a long import.
+        question.check()?;
+        // The store stays open, so its folder can go at once, and nothing is left however the program ends.
+        let folder = import::for_one_question(&self.audit_log, recorded, &self.dates)?;
+        question.location.data_dirs.push(folder.path().into());
         question.open()
     }
 }

@@ -3,6 +3,7 @@
 //! Each sink has a thread and a bounded queue of its own, so a capture never waits, and a stuck
 //! sink delays no other. What a sink misses reaches it later as a gap.
 
+pub mod imported;
 mod outlet;
 pub mod policy;
 mod sanitize;
@@ -20,7 +21,7 @@ use uuid::Uuid;
 
 use self::{outlet::Outlet, policy::Policy};
 pub use self::{
-    sanitize::sanitize,
+    sanitize::{sanitize, sanitize_internal},
     sink::{Batch, Sink},
 };
 use crate::{
@@ -124,7 +125,7 @@ impl Pipeline {
         match &mut record {
             Record::Request(request) => sanitize(request, self.settings.redaction),
             Record::Gap(gap) => gap.cluster = gap.cluster.take().or_else(|| self.settings.cluster.clone()),
-            Record::Internal(internal) => sanitize::sanitize_internal(internal),
+            Record::Internal(internal) => sanitize_internal(internal),
             Record::Coverage(_) => {}
         }
         self.metrics.records.get_or_create(&[("kind", record.kind())]).inc();
@@ -154,7 +155,7 @@ impl Pipeline {
             aggregated: false,
             guarantees,
             reach: None,
-            policy: Arc::new(serde_json::to_value(self.policy()).unwrap_or_default()),
+            policy: self.policy().to_json(),
         }
     }
 

@@ -74,7 +74,7 @@ enum Together {
         address: Option<IpAddr>,
         port: Option<u16>,
     },
-    /// A webhook knows no connection, and Helm only by its field manager and its revisions.
+    /// A log knows no connection. Nor does a webhook, which knows Helm only by its field manager and its revisions.
     Manager {
         user: Option<Arc<User>>,
         namespace: String,
@@ -126,8 +126,9 @@ impl Together {
                 Self::Connection { user, address: client.address, port: client.port }
             }
             Some(client)
-                if client.user_agent.is_empty()
-                    && (client.field_manager.eq_ignore_ascii_case("helm") || is_of_revision) =>
+                if client.user_agent.to_lowercase().starts_with("helm")
+                    || (client.user_agent.is_empty()
+                        && (client.field_manager.eq_ignore_ascii_case("helm") || is_of_revision)) =>
             {
                 let user = write.request().and_then(|request| request.user.clone());
                 Self::Manager { user, namespace: write.object.namespace.clone() }

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 
-use super::{causes::Causes, event::Event, hints::Hint, window::Window};
+use super::{causes::Causes, event::Event, hints::Hint, log, window::Window};
 use crate::{
     archive::{Archives, By, Filter, GroupKey, Pattern, Row, Tally},
     k8s::actor::Actor,
-    record::Action,
+    record::{Action, Outcome},
 };
 
 /// Following each object back takes lookups, so this is done only for so many objects and lookups.
@@ -46,13 +46,13 @@ pub fn to_askers(archives: &mut Archives, filter: &Filter, by: &[By], rows: &mut
     let mut window = Window::default();
     if !users.is_empty() {
         let theirs = Filter { users: users.iter().cloned().map(Pattern::Is).collect(), ..filter.clone() };
-        archives.scan(&theirs, |record| {
+        log::as_written(archives, &theirs, |record| {
             let mut events = Event::all_in(&Arc::new(record), &theirs);
             let may_follow = |event: &Event| {
                 event.actor().is_built_in() || event.effect().is_some_and(|effect| !effect.owners.is_empty())
             };
             events.retain(|event| {
-                event.effect().is_some()
+                event.outcome == Outcome::Stored
                     && (event.action == Action::Created || event.chose_deletion())
                     && may_follow(event)
             });

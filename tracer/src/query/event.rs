@@ -35,7 +35,8 @@ impl Event {
             None => {
                 let Verdict { outcome, action } = record.verdict_on(&object);
                 let time = record.time();
-                let began = Moment { time, version: None };
+                let accepted = record.request().and_then(Request::accepted);
+                let began = accepted.map_or(Moment { time, version: None }, |effect| Moment::of(&record, effect));
                 Self { time, record, object, action, outcome, began, effect: None, is_removal: false }
             }
         }
@@ -85,9 +86,9 @@ impl Event {
         self.record.request()
     }
 
-    /// The record's last write to the object.
+    /// The record's last write to the object, or else the one that the server [accepted](Request::accepted).
     pub fn effect(&self) -> Option<&Effect> {
-        self.record.effects().get(self.effect?)
+        self.effect.map_or_else(|| self.request()?.accepted(), |index| self.record.effects().get(index))
     }
 
     /// What it would store, if it was admitted and nothing has shown whether it did.
@@ -100,9 +101,20 @@ impl Event {
         self.effect().or(self.admitted())
     }
 
-    /// Whether it created the object, or was admitted to.
+    /// Whether it created the object, was admitted to, or was answered with "Created".
     pub fn creates(&self) -> bool {
-        self.action == Action::Created || self.admitted().is_some_and(|effect| effect.op == Op::Created)
+        self.action == Action::Created
+            || self.admitted().is_some_and(|effect| effect.op == Op::Created)
+            || self.is_said_to_create()
+    }
+
+    fn is_said_to_create(&self) -> bool {
+        self.request().and_then(Request::claimed) == Some(Op::Created)
+    }
+
+    /// Whether it is an update of which only the outcome was seen, and not the object before it.
+    pub fn lacks_old_version(&self) -> bool {
+        self.effect().is_some_and(|effect| effect.lacks_changes() && effect.time.is_none() && !effect.new_generation)
     }
 
     /// Whether it is a stored change that a webhook could not tie to one caller.
@@ -174,7 +186,9 @@ impl Event {
     }
 
     pub fn has_action_of(&self, filter: &Filter) -> bool {
-        allows(&filter.actions, |action| *action == self.action)
+        allows(&filter.actions, |action| {
+            *action == self.action || (*action == Action::Created && self.is_said_to_create())
+        })
     }
 
     pub fn is_on_custom_object(&self) -> bool {
@@ -216,7 +230,10 @@ impl Event {
 
     /// Whether the object's deletion is known to have been asked for before this.
     pub fn follows_deletion(&self) -> bool {
-        self.effect.is_some_and(|index| self.record.was_terminating(index))
+        match self.effect {
+            Some(index) => self.record.was_terminating(index),
+            None => self.effect().is_some_and(|accepted| accepted.was_terminating),
+        }
     }
 
     /// Whether its caller chose that the object should go. Whoever takes off the last finalizer, and
@@ -224,7 +241,9 @@ impl Event {
     pub fn chose_deletion(&self) -> bool {
         match self.effect {
             Some(index) => crate::k8s::deletion::is_chosen(&self.record, index),
-            None => self.action.is_deletion() && !self.admitted().is_some_and(|effect| effect.was_terminating),
+            None => {
+                self.action.is_deletion() && !self.stored_or_admitted().is_some_and(|effect| effect.was_terminating)
+            }
         }
     }
 

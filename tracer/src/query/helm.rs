@@ -9,7 +9,7 @@ use super::{
     coverage::{Claim, Coverage},
     event::Event,
     hints::{self, Hint},
-    order,
+    log, order,
 };
 use crate::{
     archive::{Archives, By, Filter, Name, Pattern, Type},
@@ -131,6 +131,12 @@ impl Lives {
     }
 }
 
+/// What a request that has no effects was admitted to do, or did by the word of its answer.
+fn unproven_write(request: &Request) -> Option<Effect> {
+    let claimed = || Some(Effect::new(request.claimed()?, request.object.as_ref()?.key()));
+    request.admitted().or(request.accepted()).cloned().or_else(claimed)
+}
+
 /// The release and the revision that an object holds, if it is one of Helm 3's or later.
 pub fn revision_in(object: &ObjectKey) -> Option<(&str, u32)> {
     let is_storage = object.has_type("", "secrets") || object.has_type("", "configmaps");
@@ -181,14 +187,14 @@ pub fn helm(archives: &mut Archives, name: &str, asked: &Filter) -> Result<Relea
         // What came before the period, and what other callers did, decides what a removal meant.
         let whole = filter.without_callers().between(None, filter.until).doing(&Action::CHANGES);
         let mut records = vec![];
-        archives.scan(&whole, |record| {
+        log::as_written(archives, &whole, |record| {
             records.push(record);
             Ok(())
         })?;
         order::by_version(&mut records, &whole);
         for record in &records {
-            let admitted = record.request().and_then(Request::admitted);
-            for effect in whole.selected_effects(record).chain(admitted) {
+            let unproven = record.request().and_then(unproven_write);
+            for effect in whole.selected_effects(record).chain(&unproven) {
                 if let Some((_, revision)) = split_revision(&effect.object.name) {
                     lives.add(record, effect, revision, tiller);
                 }

@@ -56,13 +56,11 @@ impl Deletion {
 impl Life {
     /// Whether `event` can only belong to a later object of this name.
     fn is_ended_by(&self, event: &Event) -> bool {
-        let is_create = event.action == Action::Written
-            && event.request().is_some_and(|request| request.status == Some(201) && request.subresource().is_empty());
         // A write whose result was not seen has no version, so its place beside the removal is only a guess.
         let is_after_removal = self.deletion.removed.as_ref().is_some_and(|removed| {
             event.outcome == Outcome::Stored || (event.action.is_change() && event.time > removed.record.end())
         });
-        event.creates() || is_create || is_after_removal
+        event.creates() || is_after_removal
     }
 
     /// Whether `event` is a create that was only admitted, for a name that an earlier create most likely holds.

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::{order, relay::Joiner};
+use super::{no_ops::NoOps, order, relay::Joiner, twins::Twins};
 use crate::{
     archive::{Archives, Filter, Lookup, News},
-    record::{Record, Time},
+    pipeline::policy::Policy,
+    record::{Gap, GapCause, Record, Stretch, Time},
 };
 
 /// Records are put into etcd's order within a window of this many, or of this weight.
@@ -15,10 +16,16 @@ const WINDOW_WEIGHT: usize = 12 << 20;
 /// Visits every stored match, oldest first. A request that two servers recorded comes once.
 pub fn stored(archives: &mut Archives, filter: &Filter, visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
     let mut joiner = Joiner::new(archives, filter);
-    in_order(archives, &joiner.filter.clone(), |records, lookup| joiner.join(records, lookup), visit)
+    let mut no_ops = NoOps::new(archives);
+    let read = joiner.filter.clone();
+    let prepare = |records: &mut Vec<Record>, lookup: &mut Lookup| {
+        joiner.join(records, lookup);
+        no_ops.settle(records, filter);
+    };
+    in_order(archives, &read, prepare, visit)
 }
 
-/// Visits every stored match as its capture wrote it, oldest first.
+/// Visits every stored match as its capture wrote it, oldest first. What an audit log has too comes once.
 pub fn as_written(archives: &mut Archives, filter: &Filter, visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
     in_order(archives, filter, |_, _| {}, visit)
 }
@@ -32,6 +39,11 @@ fn in_order(
 ) -> Result<()> {
     let (mut window, mut fresh) = (vec![], vec![]);
     let mut weight = 0;
+    let mut twins = Twins::new(archives);
+    let mut prepare = |records: &mut Vec<Record>, lookup: &mut Lookup| {
+        twins.join(records, filter, lookup);
+        prepare(records, lookup);
+    };
     archives.scan_with_lookup(filter, |record, lookup| {
         weight += record.weight();
         fresh.push(record);
@@ -51,13 +63,30 @@ fn in_order(
     window.into_iter().try_for_each(visit)
 }
 
-/// The coverage records that overlap the period, oldest first.
-pub fn coverage_records(archives: &Archives, filter: &Filter) -> Vec<Record> {
-    let stretches = archives.members.iter().flat_map(|member| &member.extent.stretches);
-    let overlapping = stretches.filter(|stretch| {
-        stretch.from <= filter.until.unwrap_or(Time::MAX) && stretch.to >= filter.since.unwrap_or(Time::MIN)
-    });
-    let mut records: Vec<_> = overlapping.cloned().map(Record::Coverage).collect();
+/// The coverage records and gaps of the period, oldest first. They vouch for no more than was printed, since an
+/// import takes their word. `is_partial` says that something other than `filter` left records out.
+pub fn coverage_records(archives: &Archives, filter: &Filter, is_partial: bool) -> Vec<Record> {
+    let is_narrowed = is_partial || *filter != Filter::default().between(filter.since, filter.until);
+    let until = filter.until.unwrap_or(Time::MAX);
+    let mut records = vec![];
+    for member in &archives.members {
+        let extent = &member.extent;
+        let since = filter.since.unwrap_or(Time::MIN).max(extent.kept_since);
+        let is_whole = !is_narrowed && member.unreadable.max(extent.unreadable) == 0;
+        for stretch in extent.stretches.iter().filter(|stretch| stretch.from <= until && stretch.to >= since) {
+            let mut printed = Stretch { from: stretch.from.max(since), to: stretch.to.min(until), ..stretch.clone() };
+            if let Some(policy) = Policy::of(stretch).filter(|_| !is_whole) {
+                printed.policy = policy.after_unknown().to_json();
+            }
+            records.push(Record::Coverage(printed));
+        }
+        let dropped = extent.dropped.iter().map(|dropped| dropped.until).max().zip(extent.node()).map(|(to, node)| {
+            let reason = "the store was full, and had dropped routine records";
+            Gap::new(node, extent.kept_since, to, GapCause::Pruned, reason)
+        });
+        let gaps = extent.gaps.iter().cloned().chain(dropped);
+        records.extend(gaps.filter(|gap| gap.from <= until && gap.to >= since).map(Record::Gap));
+    }
     records.sort_by_key(Record::time);
     records
 }

@@ -12,11 +12,13 @@ pub mod history;
 pub mod life;
 pub mod log;
 pub mod minting;
+mod no_ops;
 mod order;
 pub mod question;
 mod relay;
 #[cfg(test)]
 mod sketch;
 pub mod top;
+mod twins;
 mod types;
 mod window;

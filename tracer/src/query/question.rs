@@ -134,7 +134,8 @@ fn user_patterns(users: &[String]) -> Vec<Pattern> {
 
 impl Question {
     /// Refuses what no record of any archive could match.
-    fn check(&self, filter: &Filter) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
+        let filter = self.filter();
         if let Some((since, until)) = filter.since.zip(filter.until).filter(|(since, until)| since >= until) {
             let relation = if since == until { "the same as" } else { "later than" };
             refuse!("the period is empty: --since is {relation} --until ({:.0}); {}", until.timestamp(), zone_advice());
@@ -218,7 +219,7 @@ impl Question {
 
     pub fn open(self) -> Result<Asked> {
         let filter = self.filter();
-        self.check(&filter)?;
+        self.check()?;
         let opened = self.location.open(filter.until);
         // A node's clock may be ahead of the asker's.
         let now = opened.as_ref().map_or(Time::MIN, |(archives, _)| archives.now()).max(Time::now());

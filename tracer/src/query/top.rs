@@ -10,11 +10,12 @@ use super::{
     coverage::{Claim, Coverage},
     credit,
     hints::{self, Hint},
+    log,
     minting::{self, RelatedFight},
-    relay,
+    relay, twins,
 };
 use crate::{
-    archive::{Archives, By, Filter, GroupKey, Grouping, Pattern, Row},
+    archive::{Archives, By, Filter, GroupKey, Grouping, Pattern, Row, Tally},
     k8s::split_service_account,
     record::Time,
 };
@@ -110,18 +111,31 @@ fn add_workloads(archives: &mut Archives, filter: &Filter, rows: &mut [Row]) -> 
     Ok(())
 }
 
+/// Each archive counts its own records, unless a request may be in a capture's and in a log's.
+fn tally(archives: &mut Archives, filter: &Filter, grouping: &Grouping, add: impl Fn(Vec<Row>) + Sync) -> Result<()> {
+    if !twins::are_possible(archives) {
+        return archives.tally(filter, grouping, add);
+    }
+    log::as_written(archives, filter, |record| {
+        let mut tally = Tally::default();
+        tally.count(&record, filter, grouping);
+        add(tally.into_rows());
+        Ok(())
+    })
+}
+
 pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
     let period = Coverage::of(archives, filter, Claim::Requests);
-    let to = filter.until.map_or(archives.now(), |until| until.min(archives.now()));
+    let to = filter.until.unwrap_or(Time::MAX).min(archives.present());
     let grouping = Grouping { by: by.to_vec(), from: period.from.max(period.kept_since), to };
     let sums = Mutex::new(Sums::new(MOST_GROUPS));
     let add = |rows: Vec<Row>| rows.into_iter().for_each(|row| sums.lock().add(row));
     // A full store keeps lesser records from before its history begins, and they would falsify the rates.
     let is_cut_short = archives.members.iter().any(|member| member.extent.retention_cut_short.is_some());
     let counted = Filter { since: filter.since.or(is_cut_short.then_some(period.from)), ..filter.clone() };
-    archives.tally(&counted, &grouping, add)?;
+    tally(archives, &counted, &grouping, add)?;
     if sums.lock().close_for_recount() {
-        archives.tally(&counted, &grouping, add)?;
+        tally(archives, &counted, &grouping, add)?;
     }
     let mut rows = sums.into_inner().into_rows(by);
     let minutes = grouping.to.since(grouping.from).as_secs_f64().max(1.0) / 60.0;

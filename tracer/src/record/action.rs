@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, ObjectKey, Op, Record, Request, Review, Verb};
+use super::{Effect, ObjectKey, Op, Record, Refusal, Request, Review, Verb};
 
 /// What the evidence proves about storage.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -112,6 +112,7 @@ impl Request {
     fn is_refused_by_status(&self) -> bool {
         match self.status {
             Some(401) => true,
+            Some(403) if self.refusal.as_ref().is_some_and(|refusal| refusal.by == Refusal::AUTHORIZATION) => true,
             // A collection delete stops at the first object that fails, and may have removed others by then.
             _ if self.verb == Verb::DeleteCollection => false,
             // The server answers 400 and 406 also when it cannot format an object that it has stored.

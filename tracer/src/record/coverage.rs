@@ -66,6 +66,8 @@ pub enum End {
     /// The capture stopped or was killed, and the server may have gone on.
     Stopped,
     ServerExited,
+    /// The stretch was imported, and its log has no later event, or none for a long time.
+    EndOfLog,
 }
 
 /// A coverage record: a capture's word that it has handed over every record of one server for a
@@ -105,6 +107,11 @@ impl Stretch {
     pub fn ran_beside(&self, other: &Self) -> bool {
         let differ = self.authority != other.authority && self.origin.cluster != other.origin.cluster;
         differ && self.origin.node == other.origin.node && self.from < other.to && other.from < self.to
+    }
+
+    /// Whether it only says from when to when a log has events, with no capture's word behind it.
+    pub fn is_of_log(&self) -> bool {
+        self.end == Some(End::EndOfLog)
     }
 
     pub fn is_named(&self, cluster: &str) -> bool {

@@ -70,6 +70,7 @@ pub enum Source {
     Ebpf,
     Proxy,
     Webhook,
+    Audit,
 }
 
 /// Where a record was made.

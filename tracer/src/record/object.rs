@@ -192,6 +192,11 @@ impl Effect {
         self.op == Op::Updated && self.all_changes().is_none()
     }
 
+    /// Whether the object's owners are not known. The answer to a delete may have its uid and no more.
+    pub fn lacks_owners(&self) -> bool {
+        self.uid.is_empty() || (self.owners.is_empty() && self.resource_version.is_empty() && self.time.is_none())
+    }
+
     /// The uids of the object and of its owners, as far as they are known.
     pub fn family(&self) -> impl Iterator<Item = &str> {
         let uids = [&self.uid].into_iter().chain(self.owners.iter().map(|owner| &owner.uid));

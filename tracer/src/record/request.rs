@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Certificate, Effect, ObjectRef, Origin, Refusal, Review, Schema, Time, Verb, is_false};
+use super::{Certificate, Effect, ObjectRef, Op, Origin, Refusal, Review, Schema, Time, Verb, is_false};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -129,6 +129,25 @@ impl Request {
     /// What it would store, if it was admitted and nothing has shown whether it did.
     pub fn admitted(&self) -> Option<&Effect> {
         self.possible_effects.first().filter(|_| self.review == Some(Review::Admitted))
+    }
+
+    /// The object as the answer showed it, if the server accepted the write and nothing shows whether that changed it.
+    pub fn accepted(&self) -> Option<&Effect> {
+        let [only] = &self.possible_effects[..] else { return None };
+        let is_answered = self.status.is_some_and(|status| status < 300) && self.verb != Verb::DeleteCollection;
+        (is_answered && only.time.is_none() && !only.uid.is_empty()).then_some(only)
+    }
+
+    /// What the status says that a write did to the object that it named, where what was stored is not known.
+    pub fn claimed(&self) -> Option<Op> {
+        let object = self.object.as_ref().filter(|object| !object.name.is_empty() && object.subresource.is_empty())?;
+        match (self.status?, &self.verb) {
+            _ if self.effects.is_some() || self.dry_run || object.is_review() => None,
+            (201, Verb::Create | Verb::Update | Verb::Patch) => Some(Op::Created),
+            (200, Verb::Update | Verb::Patch) => Some(Op::Updated),
+            (200 | 202, Verb::Delete) => Some(Op::Deleted),
+            _ => None,
+        }
     }
 
     /// Who authenticated, and then who they acted as.

@@ -31,6 +31,7 @@ fn deed(event: &Event) -> String {
         Action::Created => format!("created {object}"),
         Action::Evicted => format!("evicted {object}"),
         action if action.is_deletion() => format!("deleted {object}"),
+        _ if event.lacks_old_version() && event.subresource() == "scale" => format!("scaled {object}"),
         _ if let Some(scaling) = scaling(event) => format!("scaled {object} {scaling}"),
         _ => match event.effect().map(|effect| fields::in_a_line(effect, 2)).filter(|changes| !changes.is_empty()) {
             Some(changes) => format!("changed {object} ({changes})"),

@@ -15,7 +15,7 @@ use crate::{
         event::Event,
         helm,
     },
-    record::Action,
+    record::{Action, Outcome},
 };
 
 /// What one write did, such as `deployment web: spec.replicas 3 → 0`.
@@ -40,7 +40,7 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
         write.effect().filter(|_| !write.action.is_deletion()).map(|effect| fields::in_a_line(effect, most_changes));
     match (write.action, changes.unwrap_or_default()) {
         _ if write.removed_finalizer() => format!("took the last finalizer off {object}"),
-        (Action::DeletionAsked, _) if write.effect().is_none() => format!("asked to delete {object}"),
+        (Action::DeletionAsked, _) if write.outcome != Outcome::Stored => format!("asked to delete {object}"),
         (Action::DeletionAsked, _) => format!("deleted {object}"),
         (action, changes) if changes.is_empty() => format!("{} {object}", action.word()),
         (_, changes) => format!("{object}: {changes}"),

@@ -10,6 +10,9 @@ use crate::{
     store::Shelf,
 };
 
+const UNKNOWN_POLICY: &str =
+    "the imported log's policy is unknown, and its export may have been filtered, so it may lack any request";
+
 fn left_out(LeftOut { nodes, omissions }: &LeftOut) -> String {
     let name = |omission: &Omission| match omission {
         Omission::Reads => "allowed reads",
@@ -73,6 +76,7 @@ pub fn limit(limit: &Limit) -> String {
             words::count(*writes, "write")
         ),
         Limit::Policy(omitted) => left_out(omitted),
+        Limit::UnknownPolicy => UNKNOWN_POLICY.into(),
         Limit::Dropped { node, shelf, until } => {
             let what = match shelf {
                 Shelf::Noise => "keeps only counts of requests with no credential",
@@ -107,6 +111,7 @@ pub fn limit(limit: &Limit) -> String {
 pub fn note(note: &Note) -> String {
     match note {
         Note::Policy(omitted) => left_out(omitted),
+        Note::UnknownPolicy => UNKNOWN_POLICY.into(),
         Note::OutsideRules(reach) => outside_rules(reach),
         Note::CutBySize { node, kept, wanted } => format!(
             "the store on {node} is full, so its size has cut the retention of {} short, to {}; raise --max-store-size",

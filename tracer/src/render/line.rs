@@ -88,6 +88,7 @@ fn result(record: &Record, request: &Request) -> Option<String> {
         _ if let Some(effect) = request.admitted() => {
             Some(format!("admitted, not confirmed{}", fields::after_colon(effect, NAMED_CHANGES)))
         }
+        _ if request.accepted().is_some() => None,
         _ if request.review == Some(Review::NotSeen) => Some("admitted, and not seen to be stored".into()),
         _ if request.review == Some(Review::NoOp) => Some("no change".into()),
         ([], []) if record.verdict().action == Action::DryRun => Some("nothing stored (dry run)".into()),

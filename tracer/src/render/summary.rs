@@ -151,6 +151,9 @@ fn last_changed(event: &Event, after: Option<&str>, caveat: &str, coverage: &Cov
         }
     };
     text.extend(data_left_alone(event));
+    if event.outcome == Outcome::Unproven && event.request().is_some_and(|request| request.review.is_none()) {
+        text.push("The server accepted that, but whodid could not see whether it changed anything.".into());
+    }
     text
 }
 

@@ -163,8 +163,10 @@ pub fn one_object(key: &ObjectKey) -> String {
     format!("{} {}", kind(key), key.name)
 }
 
+/// It has its year only if it is so old that a reader could mistake that.
 pub fn clock(time: Time) -> String {
-    super::zone::local(time).strftime("%b %d %H:%M:%S").to_string()
+    let is_old = Time::now().since(time) > Duration::from_secs(300 * 86_400);
+    super::zone::local(time).strftime(if is_old { "%b %d %Y %H:%M:%S" } else { "%b %d %H:%M:%S" }).to_string()
 }
 
 /// Its two largest units, such as `9h06m`.

@@ -82,6 +82,17 @@ pub struct Row {
     pub replaced_by: Option<i64>,
 }
 
+/// The parts of a [`Row`] that say which record it is. They are much quicker to read than the whole.
+#[derive(Message)]
+pub struct RowHead {
+    #[prost(bytes = "vec", tag = "1")]
+    pub id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub audit_id: Vec<u8>,
+    #[prost(string, tag = "16")]
+    pub gap: String,
+}
+
 #[derive(Message)]
 pub struct Refusal {
     #[prost(string, tag = "1")]

@@ -14,6 +14,10 @@ pub const CREATED: &str = "created";
 pub const CUT_BY_SIZE: &str = "cut_by_size";
 /// The retention that the last writer was given, in seconds.
 pub const RETENTION: &str = "retention";
+/// When an import last added records. Their age counts from then.
+pub const IMPORTED: &str = "imported";
+/// It is 1 if some imported record has only a time near its own.
+pub const HAS_LOOSE_TIMES: &str = "has_loose_times";
 pub const FORMAT_1_LAST_SEQ: &str = "format_1_last_seq";
 pub const FORMAT_1_LAST_TIME: &str = "format_1_last_time";
 
@@ -33,6 +37,11 @@ pub fn set(db: &Connection, name: &str, value: i64) -> Result<()> {
 /// Moves a mark forward, and never back.
 pub fn raise(db: &Connection, name: &str, value: i64) -> Result<()> {
     upsert(db, name, value, "max(value, excluded.value)")
+}
+
+/// Moves a mark back, and never forward.
+pub fn lower(db: &Connection, name: &str, value: i64) -> Result<()> {
+    upsert(db, name, value, "min(value, excluded.value)")
 }
 
 pub fn add(db: &Connection, name: &str, amount: i64) -> Result<()> {

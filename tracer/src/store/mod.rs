@@ -5,6 +5,7 @@ mod disk;
 mod effects;
 mod feed;
 mod fold;
+mod import;
 mod keys;
 mod limits;
 mod marks;
@@ -28,6 +29,7 @@ use rusqlite_migration::{M, Migrations};
 
 pub use self::{
     feed::{Feed, Portion},
+    import::{Added, Importer},
     keys::Key,
     limits::Limits,
     reader::{Hurry, Reader},
@@ -56,6 +58,16 @@ enum OpenRefused {
     Newer(PathBuf, usize),
     #[error("another whodid is writing to {0}; stop it, or use another --data-dir")]
     InUse(PathBuf),
+}
+
+/// Where `whodid import` keeps its store by default.
+pub fn import_folder() -> Option<PathBuf> {
+    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("whodid").join("imported"))
+}
+
+/// Whether it is a store's file, or one that SQLite keeps beside that.
+pub fn is_own_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FILE.as_bytes()))
 }
 
 pub fn exists(folder: &Path) -> bool {

@@ -56,6 +56,7 @@ fn encode_origin(Origin { source, cluster, node, server, pid }: &Origin) -> disk
         Source::Ebpf => "ebpf",
         Source::Proxy => "proxy",
         Source::Webhook => "webhook",
+        Source::Audit => "audit",
     };
     disk::Origin {
         source: source.into(),
@@ -71,6 +72,7 @@ pub fn decode_origin(disk::Origin { source, cluster, node, server, pid }: disk::
         "ebpf" => Source::Ebpf,
         "proxy" => Source::Proxy,
         "webhook" => Source::Webhook,
+        "audit" => Source::Audit,
         _ => bail!("its source is unknown"),
     };
     Ok(Origin { source, cluster: cluster.map(Into::into), node: node.into(), server: server.map(Into::into), pid })

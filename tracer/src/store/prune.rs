@@ -95,7 +95,11 @@ impl Pruning<'_> {
 
     /// Does the most urgent piece of work, in one transaction.
     fn step(&mut self, usage: Usage) -> Result<Progress> {
-        let by_age = Shelf::ALL.map(|shelf| (shelf, Reason::OlderThan(Time::now().minus(self.limits.retention))));
+        let cutoff = Time::now().minus(self.limits.retention);
+        // A store has one beginning, so nothing can go for its age while older, imported records must stay.
+        let has_fresh_import = marks::get(self.db, marks::IMPORTED)?.is_some_and(|time| Time(time) > cutoff);
+        let by_age =
+            Shelf::ALL.map(|shelf| (shelf, Reason::OlderThan(if has_fresh_import { Time::MIN } else { cutoff })));
         let by_size = self.limits.shelves_to_shorten(usage).iter().map(|shelf| (*shelf, Reason::Size));
         let transaction = rusqlite::Transaction::new_unchecked(self.db, TransactionBehavior::Immediate)?;
         let mut has_worked = self.remove_format_1_parts()?;

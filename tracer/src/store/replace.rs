@@ -16,7 +16,7 @@ pub fn mark(db: &Connection, id: Uuid, time: Time, by: i64) -> Result<()> {
         let mut select = db.prepare_cached(&format!("SELECT seq, body FROM {table} WHERE time = ?"))?;
         let rows = select.query_map([time.0], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, Vec<u8>>(1)?)))?;
         for (seq, body) in rows.collect::<Result<Vec<_>, _>>()? {
-            if disk::Row::decode(&*body).is_ok_and(|row| row.id == id.as_bytes()) {
+            if disk::Row::decode(&*body).is_ok_and(|row| row.id == id.as_bytes() && row.replaced_by.is_none()) {
                 // Protobuf reads two messages in a row as one, so fields that a later release wrote are kept.
                 let sql = format!("UPDATE {table} SET body = ? WHERE seq = ?");
                 db.prepare_cached(&sql)?.execute(params![[&body[..], &mark].concat(), seq])?;

@@ -53,18 +53,24 @@ impl RowReader {
         while bytes < most_bytes
             && let Some(row) = rows.next()?
         {
-            let position = Position { time: Time(row.get(0)?), seq: row.get(1)? };
-            let body = row.get_ref(2)?.as_bytes().unwrap_or_default();
-            let row = disk::Row::decode(body).map_err(anyhow::Error::from);
-            let replaced_by = row.as_ref().ok().and_then(|row| row.replaced_by);
-            let record = match row.and_then(|row| codec::decode(position.time, row, |id| self.part(db, id))) {
-                Err(error) if error.is::<rusqlite::Error>() => return Err(error),
-                decoded => decoded.ok(),
-            };
-            bytes += body.len();
-            entries.push(Entry { position, record, replaced_by, bytes: body.len() });
+            let entry = self.entry(db, row)?;
+            bytes += entry.bytes;
+            entries.push(entry);
         }
         Ok(entries)
+    }
+
+    /// Reads one row of `time, seq, body`.
+    pub fn entry(&mut self, db: &Connection, row: &rusqlite::Row) -> Result<Entry> {
+        let position = Position { time: Time(row.get(0)?), seq: row.get(1)? };
+        let body = row.get_ref(2)?.as_bytes().unwrap_or_default();
+        let row = disk::Row::decode(body).map_err(anyhow::Error::from);
+        let replaced_by = row.as_ref().ok().and_then(|row| row.replaced_by);
+        let record = match row.and_then(|row| codec::decode(position.time, row, |id| self.part(db, id))) {
+            Err(error) if error.is::<rusqlite::Error>() => return Err(error),
+            decoded => decoded.ok(),
+        };
+        Ok(Entry { position, record, replaced_by, bytes: body.len() })
     }
 
     fn part(&mut self, db: &Connection, id: i64) -> Result<Part> {

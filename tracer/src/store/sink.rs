@@ -46,12 +46,12 @@ struct Pruned {
     weight_since: usize,
 }
 
-struct Locks {
+pub(super) struct Locks {
     _writer: File,
     askers: File,
 }
 
-fn lock(folder: &Path) -> Result<Locks> {
+pub(super) fn lock(folder: &Path) -> Result<Locks> {
     files::create_private_folder(folder)?;
     let open = |name| File::options().append(true).create(true).mode(0o600).open(folder.join(name));
     let writer = open(WRITER_LOCK)?;

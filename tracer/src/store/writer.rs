@@ -79,7 +79,9 @@ impl Writer {
         // A stretch may be older than this file, if the file replaced a corrupt or deleted one.
         marks::set_if_absent(&start, marks::KEPT_SINCE, Time::now().0)?;
         marks::set_if_absent(&start, marks::CREATED, Time::now().0)?;
-        marks::set(&start, marks::RETENTION, limits.retention.as_secs().try_into().unwrap_or(i64::MAX))?;
+        if let Ok(seconds) = limits.retention.as_secs().try_into() {
+            marks::set(&start, marks::RETENTION, seconds)?;
+        }
         // What the last writer left open ended with that writer.
         start.execute("UPDATE watches SET alive = NULL WHERE alive IS NOT NULL", [])?;
         start.execute("UPDATE coverage SET ended = ? WHERE ended IS NULL", [<&str>::from(End::Stopped)])?;
@@ -90,7 +92,13 @@ impl Writer {
 
     /// After an error this writer must be dropped, since it remembers what was rolled back.
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
+        self.append_after(batch, |_| Ok(()))
+    }
+
+    /// As [`Self::append`], with `prepare` done first in the same transaction.
+    pub fn append_after(&mut self, batch: &Batch, prepare: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
         let db = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        prepare(&db)?;
         let first_seq = self.next_seq;
         let mut shelves = HashMap::<Shelf, Vec<_>>::default();
         for record in &batch.records {

@@ -2,11 +2,11 @@
 
 mod audit;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Intent, ObjectKey, Op, Record, Request, Review, Verb};
+use crate::record::{Intent, ObjectKey, Op, Record, Request, Review, Stretch, Verb};
 
 const LEASES: TypeName = TypeName { group: "coordination.k8s.io", resource: "leases" };
 
@@ -18,6 +18,8 @@ pub enum Policy {
     Writes,
     All,
     Audit(Vec<audit::Rule>),
+    /// This one, after another that nobody knows: an imported log's, or the filters of an export.
+    Unknown(Box<Self>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,11 +57,26 @@ impl Policy {
         audit::read(path).map(Self::Audit)
     }
 
+    /// `None` for one that a later release wrote.
+    pub fn of(stretch: &Stretch) -> Option<Self> {
+        Self::deserialize(&*stretch.policy).ok()
+    }
+
+    pub fn to_json(&self) -> Arc<serde_json::Value> {
+        Arc::new(serde_json::to_value(self).unwrap_or_default())
+    }
+
+    /// The same, for records of which any may have been left out before.
+    pub fn after_unknown(self) -> Self {
+        if matches!(self, Self::Unknown(_)) { self } else { Self::Unknown(Box::new(self)) }
+    }
+
     /// Whether it can want a read that was not refused.
     pub fn wants_reads(&self) -> bool {
         match self {
             Self::Writes => false,
             Self::All => true,
+            Self::Unknown(known) => known.wants_reads(),
             Self::Audit(rules) => rules.iter().any(|rule| rule.records() && rule.may_match_reads()),
         }
     }
@@ -68,6 +85,7 @@ impl Policy {
     pub fn omission(&self, verb: &Verb, ty: Option<TypeName>) -> Option<Omission> {
         match self {
             Self::All => None,
+            Self::Unknown(known) => known.omission(verb, ty),
             Self::Writes => match verb {
                 Verb::Update if ty.is_none_or(|ty| ty == LEASES) => Some(Omission::LeaseRenewals),
                 Verb::Create if ty.is_none_or(|ty| ObjectKey::is_review(ty.group, ty.resource)) => {
@@ -99,6 +117,7 @@ impl Policy {
         record.request().is_none_or(|request| match self {
             Self::Writes => is_notable(request),
             Self::All => true,
+            Self::Unknown(known) => known.keeps(record),
             Self::Audit(rules) => rules.iter().find(|rule| rule.matches(request)).is_some_and(audit::Rule::records),
         })
     }

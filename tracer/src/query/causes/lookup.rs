@@ -4,6 +4,7 @@ use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use anyhow::Result;
 
+use super::manner::PROMPTLY;
 use crate::{
     archive::{Archives, Filter, Pattern, Type},
     query::{
@@ -12,7 +13,7 @@ use crate::{
         log, order,
         window::Window,
     },
-    record::{Action, ObjectKey, Time},
+    record::{Action, Effect, ObjectKey, Time},
 };
 
 /// Past this weight of records, the memory starts again.
@@ -80,7 +81,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// Whether a write to the type of either event, or what it changed, may have gone unrecorded between the two.
-    pub fn may_have_missed(&self, earlier: &Event, later: &Event) -> bool {
+    pub fn may_have_missed(&mut self, earlier: &Event, later: &Event) -> Result<bool> {
         let ty = |event: &Event| Type::new(&event.object.group, &event.object.resource);
         let filter = Filter {
             types: vec![ty(earlier), ty(later)],
@@ -89,19 +90,44 @@ impl<'a> Lookup<'a> {
             ..Filter::default()
         };
         let from = earlier.began.time.min(later.began.time);
-        let between = filter.between(Some(from), Some(earlier.time.max(later.time)));
-        let coverage = Coverage::of(self.archives, &between.doing(&Action::CHANGES), Claim::Attempts);
+        let between = filter.between(Some(from), Some(earlier.time.max(later.time))).doing(&Action::CHANGES);
+        let coverage = Coverage::of(self.archives, &between, Claim::Attempts);
+        let is_from_log = coverage.limits.contains(&Limit::UnknownPolicy);
         let hides_writes = |limit: &Limit| {
-            !matches!(
-                limit,
-                Limit::Dropped { .. }
+            let is_of_every_log =
+                matches!(limit, Limit::UnknownPolicy | Limit::UnknownFields { .. } | Limit::UnprovenWrites { .. });
+            !(is_from_log && is_of_every_log)
+                && !matches!(
+                    limit,
+                    Limit::Dropped { .. }
                     | Limit::BeginsLate { .. }
                     | Limit::ServersNotCounted { .. }
                     | Limit::OtherCluster
                     // A stored change that it hid is a gap.
                     | Limit::Narrowed
-            )
+                )
         };
-        !coverage.gaps.is_empty() || coverage.limits.iter().any(hides_writes)
+        let is_hidden = !coverage.gaps.is_empty() || coverage.limits.iter().any(hides_writes);
+        Ok(is_hidden || (is_from_log && self.has_rival_in_log(earlier, later, between)?))
+    }
+
+    /// A log never shows that nothing else happened. So the two events must be close, and nobody else may have
+    /// made a write between them whose owners are unknown, since that may be in the family too.
+    fn has_rival_in_log(&mut self, earlier: &Event, later: &Event, between: Filter) -> Result<bool> {
+        if later.time.since(earlier.time) > PROMPTLY {
+            return Ok(true);
+        }
+        let filter = Filter { lacking_changes: false, ..between };
+        let mut has_rival = false;
+        log::stored(self.archives, &filter, |record| {
+            has_rival |= Event::all_in(&Arc::new(record), &filter).iter().any(|event| {
+                let is_unread = event.effect().is_none_or(Effect::lacks_owners);
+                let is_routine = event.is_status() || event.subresource() == "binding";
+                is_unread && !is_routine && !event.has_same_actor(earlier) && !event.has_same_actor(later)
+            });
+            Ok(())
+        })?;
+        self.fetches += 1;
+        Ok(has_rival)
     }
 }

@@ -33,7 +33,7 @@ pub fn of_owner(lookup: &mut Lookup, write: &Event, owner: &Owner) -> Result<Opt
     let Some(manner) = Manner::of(write, owner, &family) else { return Ok(None) };
     let is_owner =
         |event: &Event| event.uid() == owner.uid && [&*write.object.namespace, ""].contains(&&*event.object.namespace);
-    let reason = Past::new(write, manner, &family, is_owner).sure_reason(lookup);
+    let reason = Past::new(write, manner, &family, is_owner).sure_reason(lookup)?;
     Ok(Some(match reason {
         Some((event, Basis::Owner)) if manner == Manner::Daemon && has_node_changed(lookup, event, write)? => {
             Step::unseen(Unseen::OwnerChange(owner.clone()))
@@ -49,7 +49,7 @@ pub fn of_service(lookup: &mut Lookup, write: &Event) -> Result<Step> {
     family.sort_by_key(|event| event.time);
     crate::query::order::events_by_version(&mut family);
     let past = Past::new(write, Manner::Endpoints, &family, |event| event.object.resource == "services");
-    Ok(match past.sure_reason(lookup) {
+    Ok(match past.sure_reason(lookup)? {
         Some((event, Basis::Owner)) => Step::link(event, Basis::Service),
         Some((event, basis)) => Step::link(event, basis),
         None => Step::unseen(Unseen::Reason),
@@ -83,7 +83,12 @@ pub fn echoed(lookup: &mut Lookup, write: &Event) -> Result<Option<Step>> {
     if !write.is_echo(source) {
         return Ok(None);
     }
-    let is_sure =
-        |source: &&Event| !is_taint || (source.touches("spec.unschedulable") && !lookup.may_have_missed(source, write));
-    Ok(Some(source.filter(is_sure).map_or(Step::unseen(Unseen::Reason), |source| Step::link(source, Basis::Object))))
+    Ok(Some(match source {
+        Some(source)
+            if !is_taint || (source.touches("spec.unschedulable") && !lookup.may_have_missed(source, write)?) =>
+        {
+            Step::link(source, Basis::Object)
+        }
+        _ => Step::unseen(Unseen::Reason),
+    }))
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use anyhow::Result;
+
 use super::{
     Basis,
-    directive::{Directive, Directives, generation_before, rise},
+    directive::{Directive, Directives, rise},
     ledger::Ledger,
     lookup::Lookup,
     manner::{Manner, PROMPTLY},
@@ -51,7 +53,8 @@ impl<'e> Past<'e> {
             }
         }
         let next = family.iter().find(|event| is_owner(event) && write.precedes(event));
-        let is_proven_whole = match next.and_then(generation_before).zip(directives.generation) {
+        let is_proven_whole = match next.and_then(|next| directives.generation_before(next)).zip(directives.generation)
+        {
             Some((before, seen)) if before != seen => {
                 events.push((write, Some(Directive::Missed)));
                 false
@@ -280,9 +283,10 @@ impl<'e> Past<'e> {
     }
 
     /// The reason, unless another may have gone unrecorded.
-    pub fn sure_reason(&self, lookup: &Lookup) -> Option<(&'e Event, Basis)> {
-        let is_proven = self.is_proven_whole && self.write.action != Action::Created;
-        self.reason().filter(|(event, _)| is_proven || !lookup.may_have_missed(event, self.write))
+    pub fn sure_reason(&self, lookup: &mut Lookup) -> Result<Option<(&'e Event, Basis)>> {
+        let Some((event, basis)) = self.reason() else { return Ok(None) };
+        let is_proven = self.is_proven_whole && self.write.action != Action::Created && !event.lacks_old_version();
+        Ok((is_proven || !lookup.may_have_missed(event, self.write)?).then_some((event, basis)))
     }
 }
 

@@ -110,6 +110,10 @@ pub fn collected(lookup: &mut Lookup, event: &Event) -> Result<Step> {
             };
             references(event, ChangeOp::Removed).map(known).collect()
         }
+        _ if effect.lacks_owners() => match own().flat_map(Event::effect).rfind(|known| !known.lacks_owners()) {
+            Some(known) => known.owners.clone(),
+            None => return Ok(Step::unseen(Unseen::Owners)),
+        },
         _ => effect.owners.clone(),
     };
 

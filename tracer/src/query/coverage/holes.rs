@@ -6,6 +6,7 @@ use crate::record::{End, Gap, GapCause, Stretch, Time};
 fn hole(after: &Stretch, from: Time, to: Time, server: Option<&str>) -> Gap {
     let reason = match server {
         Some(server) => format!("whodid was not recording the API server at {server}"),
+        None if after.is_of_log() => "the log has no event".into(),
         None => "whodid was not recording".into(),
     };
     Gap {
@@ -28,7 +29,7 @@ fn is_same_server(a: &Stretch, b: &Stretch) -> bool {
 }
 
 /// The times when nothing at all was recorded.
-fn of_node(stretches: &[Stretch], now: Time) -> Vec<Gap> {
+pub fn of_node(stretches: &[Stretch], now: Time) -> Vec<Gap> {
     let Some(mut furthest) = stretches.first() else { return vec![] };
     let mut holes = vec![];
     for stretch in stretches {

@@ -79,6 +79,8 @@ pub enum Limit {
         writes: u64,
     },
     Policy(LeftOut),
+    /// The records are from a log, which may have left out any request.
+    UnknownPolicy,
     /// Records of a lesser class were folded or removed for size.
     Dropped {
         node: Arc<str>,
@@ -110,6 +112,8 @@ pub enum Limit {
 pub enum Note {
     /// The question could also match requests that change nothing and are not recorded.
     Policy(LeftOut),
+    /// Some records may be from such a log, and a capture speaks for the whole period.
+    UnknownPolicy,
     /// The question is broad, and takes in something that the webhook's rules leave out.
     OutsideRules(Arc<Reach>),
     CutBySize {

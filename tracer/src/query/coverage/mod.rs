@@ -3,6 +3,7 @@
 mod census;
 mod holes;
 mod limit;
+mod logs;
 mod passed_on;
 mod reach;
 mod scope;
@@ -25,6 +26,7 @@ pub use self::{
 use self::{reach::Outside, scope::Scope};
 use crate::{
     archive::{Archives, Extent, Filter, Grouping, Name, ServerCount},
+    pipeline::policy::Policy,
     record::{Gap, Proof, Reach, Source, Stretch, TEXT_BYTES, Time},
 };
 
@@ -73,6 +75,10 @@ fn begins(extent: &Extent) -> Option<Time> {
     Some(extent.stretches.first()?.from.max(extent.kept_since))
 }
 
+fn captured_since(extent: &Extent) -> Option<Time> {
+    Some(extent.stretches.iter().find(|stretch| !stretch.is_of_log())?.from.max(extent.kept_since))
+}
+
 /// The present for an archive. Its clock may have been set back, and that must hide none of its gaps.
 fn horizon(extent: &Extent) -> Time {
     let starts = extent.stretches.iter().map(|stretch| stretch.from);
@@ -81,6 +87,10 @@ fn horizon(extent: &Extent) -> Time {
 
 /// A capture that sees only some clients passes their requests on to a server that another may watch.
 fn may_see_the_same_requests(a: &Stretch, b: &Stretch) -> bool {
+    // What a log shares with a capture is counted once.
+    if a.origin.source == Source::Audit || b.origin.source == Source::Audit {
+        return a.origin == b.origin;
+    }
     let is_same_process = a.origin.pid.is_some() && a.origin.pid == b.origin.pid && a.origin.node == b.origin.node;
     let are_apart = a.authority.as_ref().zip(b.authority.as_ref()).is_some_and(|(a, b)| a != b);
     let is_in_the_other = a.guarantees.every_server || b.guarantees.every_server;
@@ -94,6 +104,8 @@ struct Assessment<'a> {
     limiting: LeftOut,
     harmless: LeftOut,
     unconfirmed: BTreeSet<String>,
+    /// When the first capture's records begin, if there are any beside logs.
+    captured_since: Option<Time>,
 }
 
 impl Coverage {
@@ -157,6 +169,7 @@ impl<'a> Assessment<'a> {
             limiting: LeftOut::default(),
             harmless: LeftOut::default(),
             unconfirmed: BTreeSet::new(),
+            captured_since: extents.iter().filter_map(|extent| captured_since(extent)).min(),
         }
     }
 
@@ -167,6 +180,18 @@ impl<'a> Assessment<'a> {
     }
 
     fn add_archive(&mut self, name: String, extent: &Extent) {
+        if !extent.stretches.iter().any(Stretch::is_of_log) {
+            return self.add_captures(name, extent);
+        }
+        let mut captured = extent.clone();
+        let logs: Vec<_> = captured.stretches.extract_if(.., |stretch| stretch.is_of_log()).collect();
+        self.add_logs(&logs, extent.kept_since, horizon(extent));
+        if !captured.stretches.is_empty() {
+            self.add_captures(name, &captured);
+        }
+    }
+
+    fn add_captures(&mut self, name: String, extent: &Extent) {
         let (Some(begins), Some(last)) = (begins(extent), extent.stretches.last()) else {
             return self.limit(Limit::NothingRecorded { archive: name });
         };
@@ -226,6 +251,7 @@ impl<'a> Assessment<'a> {
         let node = || origin.node.clone();
         let filter = self.scope.filter;
         let limits = [
+            matches!(Policy::of(stretch), Some(Policy::Unknown(_))).then_some(Limit::UnknownPolicy),
             (!guarantees.every_client).then_some(Limit::SomeClients { source: origin.source }),
             (!guarantees.refusals_and_reads && self.scope.needs_refusals_or_reads())
                 .then(|| Limit::NoRefusals { node: node() }),
@@ -310,7 +336,7 @@ impl<'a> Assessment<'a> {
     }
 
     fn finish(self) -> Coverage {
-        let Self { scope, mut coverage, mut limiting, harmless, unconfirmed } = self;
+        let Self { scope, mut coverage, mut limiting, harmless, unconfirmed, .. } = self;
         coverage.limits.extend((!unconfirmed.is_empty()).then_some(Limit::Unconfirmed { types: unconfirmed }));
         if !limiting.omissions.is_empty() {
             // One sentence then says all that is left out.

@@ -88,7 +88,7 @@ impl Scope<'_> {
 
     /// What the policy of `stretch` left out that could match.
     pub fn omissions(&self, stretch: &Stretch) -> BTreeSet<Omission> {
-        let policy = serde::Deserialize::deserialize(&*stretch.policy).ok();
+        let policy = Policy::of(stretch);
         let all_verbs = [Verb::WRITES.as_slice(), &Verb::READS].concat();
         let verbs = if self.filter.verbs.is_empty() { &all_verbs } else { &self.filter.verbs };
         let types = self.filter.types.iter().map(|ty| Some(TypeName { group: &ty.group, resource: &ty.resource }));

@@ -17,7 +17,7 @@ const MOST_SHOWN: usize = 10;
 
 /// The last writes to other objects in the namespace, in the period or else in its last minutes.
 pub fn nearby(archives: &mut Archives, asked: &Filter) -> Result<Vec<Record>> {
-    let since = asked.since.unwrap_or_else(|| asked.until.unwrap_or(archives.now()).minus(NEARBY));
+    let since = asked.since.unwrap_or_else(|| asked.until.unwrap_or(archives.present()).minus(NEARBY));
     let filter = Filter { namespaces: asked.namespaces.clone(), verbs: Verb::WRITES.into(), ..Filter::default() };
     let mut records = archives.newest(&filter.between(Some(since), asked.until), 20 * MOST_SHOWN)?;
     let own = asked.without_callers();

@@ -1,0 +1,178 @@
+//! A real server's audit log against the agent on that server.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use lab::{
+    audit::{self, facts_of_record, text},
+    capture::whodid,
+    needs_root,
+    objects::SECRET_VALUE,
+    process::output,
+};
+use memchr::memmem;
+use serde_json::{Value, json};
+
+use super::{
+    Desk,
+    incident::{Incident, Level},
+    log_of,
+};
+use crate::checks::{effects, says};
+
+fn ask(question: &str, sources: &[(&str, &Path)]) -> Result<String> {
+    let mut command = whodid(question)?;
+    sources.iter().for_each(|(flag, path)| _ = command.arg(flag).arg(path));
+    output(&mut command)
+}
+
+fn json(question: &str, sources: &[(&str, &Path)]) -> Result<Value> {
+    Ok(serde_json::from_str(&ask(&format!("{question} -o json"), sources)?)?)
+}
+
+/// The user of each of an answer's items.
+fn users(items: &Value) -> Vec<&str> {
+    let user = |item| text(&Value::get(item, "record").unwrap_or(item)["user"]["name"]);
+    items.as_array().unwrap().iter().map(user).collect()
+}
+
+fn counts(top: &Value) -> BTreeMap<String, Value> {
+    top["rows"].as_array().unwrap().iter().map(|row| (row["key"].to_string(), row["count"].clone())).collect()
+}
+
+fn agrees_with_the_agent(level: Level) -> Result<()> {
+    needs_root!();
+    let incident = Incident::at(level)?;
+    let desk = Desk::with(fs::read(&incident.log)?, "--record all")?;
+    let (imported, traced) = (desk.log("")?, log_of(&incident.agent, "")?);
+    let (imported, traced) = (audit::index(&imported), audit::index(&traced));
+    let answered: Vec<_> = incident.events.iter().filter(|event| event["stage"] != "RequestReceived").collect();
+    assert!(answered.len() > 350, "{}", answered.len());
+    let mut proven = 0;
+    for event in answered {
+        let id = text(&event["auditID"]);
+        let ([own], [agents]) = (&imported[id][..], &traced[id][..]) else { panic!("{:?}", imported[id]) };
+        assert_eq!(facts_of_record(own), facts_of_record(agents));
+        assert_eq!([&own["source"], &own["time"]], [&json!("audit"), &event["requestReceivedTimestamp"]]);
+        assert_eq!(own["refusal"]["by"], agents["refusal"]["by"], "{own}");
+        assert!(
+            level == Level::RequestResponse || (own["effects"].is_null() && own["possibleEffects"].is_null()),
+            "{own}"
+        );
+        if let Some(claimed) = effects(own) {
+            // The agent also sees a pod marked just before its removal, and a collection's objects in etcd's order.
+            let stored = effects(agents).unwrap();
+            assert!(
+                claimed.iter().all(|effect| stored.contains(effect)) && claimed.is_empty() == stored.is_empty(),
+                "{own}\n{agents}"
+            );
+            assert_eq!(own["object"], agents["object"]);
+            proven += claimed.len();
+        }
+    }
+    assert!(level == Level::Metadata || proven > 100, "{proven}");
+
+    let mut secrets = vec![SECRET_VALUE.to_owned(), BASE64_STANDARD.encode(SECRET_VALUE)];
+    assert!(incident.lines.concat().contains(SECRET_VALUE));
+    secrets.extend(incident.tokens.iter().cloned());
+    for file in fs::read_dir(desk.path("store"))? {
+        let content = fs::read(file?.path())?;
+        assert!(secrets.iter().all(|secret| memmem::find(&content, secret.as_bytes()).is_none()));
+    }
+
+    let store = desk.path("store");
+    let both = |question: &str| -> Result<[Value; 2]> {
+        Ok([json(question, &[("--data-dir", &store)])?, json(question, &[("--data-dir", &incident.agent)])?])
+    };
+    for object in ["secret/app-secret", "cm/settings", "deploy/old", &format!("pod/{}", incident.collected_pod)] {
+        let [own, agents] = both(&format!("{object} -n shop --verb patch,update,delete"))?;
+        assert_eq!(users(&own["records"]), users(&agents["records"]), "{object}");
+    }
+    let [own, agents] = both("top -n shop --verb create,update,patch,delete --by user,verb,resource")?;
+    assert_eq!(counts(&own), counts(&agents));
+    for release in both("helm shop")? {
+        assert_eq!(users(&release["revisions"]), ["installer", "upgrader"], "{release}");
+        assert_eq!(users(&release["uninstalls"]), ["remover"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_log_at_metadata_agrees_with_the_agent() -> Result<()> {
+    agrees_with_the_agent(Level::Metadata)
+}
+
+#[test]
+fn a_log_with_bodies_agrees_with_the_agent() -> Result<()> {
+    agrees_with_the_agent(Level::RequestResponse)
+}
+
+#[test]
+fn without_bodies_an_answer_claims_no_more_than_the_status() -> Result<()> {
+    needs_root!();
+    let incident = Incident::at(Level::Metadata)?;
+    let log = [("--audit-log", incident.log.as_path())];
+    let answer = ask("secret/app-secret -n shop", &log)?;
+    says(&answer, &["Deletion asked by bystander", "could not see whether the object went", "policy is unknown"]);
+    let answer = ask("secret/app-secret -n shop --exclude-user bystander", &log)?;
+    says(&answer, &["Recreated by restorer", "after remover asked to delete it"]);
+    let created = json("secret/app-secret -n shop --action created", &log)?;
+    assert_eq!(users(&created["records"]), ["founder", "restorer"]);
+    assert_eq!(
+        [&created["records"][0]["outcome"], &created["coverage"]["complete"]],
+        [&json!("unproven"), &json!(false)]
+    );
+    says(
+        &ask("cm/settings -n shop", &log)?,
+        &["Last written by repeater", "could not see whether it changed anything"],
+    );
+    assert_eq!(json(&format!("pod/{} -n shop", incident.collected_pod), &log)?["causes"], json!([]));
+    Ok(())
+}
+
+#[test]
+fn bodies_give_names_owners_and_causes() -> Result<()> {
+    needs_root!();
+    let incident = Incident::at(Level::RequestResponse)?;
+    let desk = Desk::with(fs::read(&incident.log)?, "")?;
+    let answer = desk.ask("secret/app-secret -n shop")?;
+    says(&answer, &["Recreated by restorer", "after remover deleted it", "the delete by bystander", "was a dry run"]);
+    says(
+        &desk.ask("cm/settings -n shop")?,
+        &["Last written by editor as deployer", "the patch by repeater", "was a no-op"],
+    );
+    for (pod, asker) in
+        [(&incident.scaled_pod, "scaler"), (&incident.rolled_pod, "roller"), (&incident.collected_pod, "remover")]
+    {
+        let answer = desk.json(&format!("pod/{pod} -n shop"))?;
+        assert_eq!(users(&answer["causes"]).last(), Some(&asker), "{:#}", answer["summary"]);
+    }
+    says(&desk.ask("helm shop")?, &["install", "superseded", "installer", "upgrade", "upgrader"]);
+    Ok(())
+}
+
+#[test]
+fn a_write_that_a_capture_saw_too_is_one_event() -> Result<()> {
+    needs_root!();
+    for level in [Level::Metadata, Level::RequestResponse] {
+        let incident = Incident::at(level)?;
+        let desk = Desk::with(fs::read(&incident.log)?, "")?;
+        let store = desk.path("store");
+        let writes = "-n shop --verb create,update,patch,delete";
+        for question in [format!("secret/app-secret {writes}"), format!("pod/{} {writes}", incident.scaled_pod)] {
+            let alone = json(&question, &[("--data-dir", &incident.agent)])?;
+            let joined = json(&question, &[("--data-dir", &incident.agent), ("--data-dir", &store)])?;
+            assert_eq!([&joined["records"], &joined["causes"]], [&alone["records"], &alone["causes"]], "{question}");
+        }
+        let top = format!("top {writes} --by user,verb");
+        let joined = json(&top, &[("--data-dir", &incident.agent), ("--audit-log", &incident.log)])?;
+        assert_eq!(counts(&joined), counts(&json(&top, &[("--data-dir", &incident.agent)])?));
+
+        // The webhook knows what changed, and the log who authenticated.
+        let joined = json("cm/settings -n shop", &[("--data-dir", &incident.webhook), ("--data-dir", &store)])?;
+        assert_eq!(users(&joined["records"]), ["founder", "editor", "repeater"], "{joined:#}");
+        assert_eq!(joined["records"][1]["effects"][0]["changes"][0]["path"], "metadata.labels.team");
+    }
+    Ok(())
+}
