@@ -67,7 +67,11 @@ impl Reader {
             _ => {
                 let (day, rest) = rest.trim_start().split_once(' ').unwrap_or((rest.trim_start(), ""));
                 let in_year = |year: i16| Date::strptime("%Y %b %d", format!("{year} {first} {day}")).ok();
-                // A table gives no year, and shows only the past.
+                let (year, clock) = rest.split_once(' ').unwrap_or((rest, ""));
+                if let Some(year) = year.parse().ok().filter(|year| *year >= 1000) {
+                    return Some((in_year(year)?, clock));
+                }
+                // A table gives no year for recent times, and shows only the past.
                 Some((in_year(today.year()).filter(|day| *day <= today).or_else(|| in_year(today.year() - 1))?, rest))
             }
         }

@@ -81,6 +81,8 @@ impl<'a> Actor<'a> {
             // k3s and OpenShift give the first to their administrator.
             None if matches!(user, "system:admin" | "system:anonymous") => Self::Person,
             None if user.starts_with("system:") || user.ends_with("-cloud-controller-manager") => Self::ControlPlane,
+            // EKS keeps this prefix for its own parts, and AKS has this name.
+            None if user.starts_with("eks:") || user == "aksService" => Self::ControlPlane,
             None => Self::Person,
         }
     }
@@ -108,6 +110,7 @@ mod tests {
             ("system:serviceaccount:ci:job-controller", Actor::ServiceAccount),
             ("system:node:worker-1", Actor::Node),
             ("system:kube-scheduler", Actor::ControlPlane),
+            ("eks:node-manager", Actor::ControlPlane),
             ("system:admin", Actor::Person),
             ("job-controller", Actor::Person),
         ] {

@@ -279,6 +279,7 @@ mod tests {
             ("get pods/exec", Some(101), "?", O::Unproven, A::Connected),
             ("create serviceaccounts/token", Some(201), "", O::NothingStored, A::Used),
             ("get pods", Some(200), "", O::NothingStored, A::Read),
+            ("get pods", Some(304), "", O::NothingStored, A::Read),
         ] {
             let record = record(line, status, effects);
             let own = record.request().unwrap().object.as_ref().unwrap().key();

@@ -156,7 +156,8 @@ impl Request {
     }
 
     pub fn succeeded(&self) -> bool {
-        self.status.is_some_and(|status| status < 300) || self.review.is_some_and(Review::is_accepted)
+        // Discovery answers 304 to a client whose copy is current.
+        self.status.is_some_and(|status| status < 300 || status == 304) || self.review.is_some_and(Review::is_accepted)
     }
 
     /// Whether it came with no credential, or with one that the server did not accept or was not seen to.

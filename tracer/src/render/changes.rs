@@ -42,6 +42,9 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
         _ if write.removed_finalizer() => format!("took the last finalizer off {object}"),
         (Action::DeletionAsked, _) if write.outcome != Outcome::Stored => format!("asked to delete {object}"),
         (Action::DeletionAsked, _) => format!("deleted {object}"),
+        (Action::Written, _) if write.creates() => format!("created {object}"),
+        (Action::Written, _) if write.subresource() == "scale" => format!("asked to scale {object}"),
+        (Action::Written, changes) if changes.is_empty() => format!("wrote to {object}"),
         (action, changes) if changes.is_empty() => format!("{} {object}", action.word()),
         (_, changes) => format!("{object}: {changes}"),
     }

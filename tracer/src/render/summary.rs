@@ -73,7 +73,13 @@ pub fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
     let after = story.chain.as_ref().and_then(causes::after);
     let mut text = match &story.headline {
         Headline::None => vec![],
-        Headline::Deleted { lead, deletion, doubt } => deleted(lead, deletion, *doubt, after, coverage),
+        Headline::Deleted { lead, deletion, doubt, outlived } => {
+            let mut text = deleted(lead, deletion, *doubt, after, coverage);
+            text.extend(
+                outlived.iter().map(|later| format!("An object of this name was written later, {}.", by_and_at(later))),
+            );
+            text
+        }
         Headline::Written {
             created, previous, previous_doubt, changed, idle, is_surely_last, is_untouched, ..
         } => {
@@ -259,7 +265,10 @@ fn deleted(
         }
         (Some(asked), None) if asked.is(lead) => vec![
             format!("{} asked {}{how}.", if is_eviction { "Eviction" } else { "Deletion" }, by_and_at(lead)),
-            "The server accepted that, but whodid could not see whether the object went.".into(),
+            format!(
+                "The server accepted that, but whodid could not see whether the object went.{}",
+                if lead.effect().is_none() { " It may even have been a dry run." } else { "" }
+            ),
         ],
         (Some(asked), _) => vec![
             if lead.is_removal { removed(lead) } else { format!("Deletion asked again {}.", by_and_at(lead)) },

@@ -5,6 +5,7 @@ mod allower;
 mod changes;
 mod export;
 mod footprint;
+mod import;
 mod latency;
 mod load;
 mod probes;
@@ -44,6 +45,7 @@ enum Part {
     Webhook,
     Store,
     Export,
+    Import,
 }
 
 impl Args {
@@ -71,6 +73,7 @@ impl Args {
                 Part::Webhook => webhook::run(self.rounds.into())?,
                 Part::Store => store::run(self.rounds.into())?,
                 Part::Export => export::run()?,
+                Part::Import => import::run(self.rounds.into())?,
             }
         }
         Ok(())

@@ -114,7 +114,10 @@ fn without_bodies_an_answer_claims_no_more_than_the_status() -> Result<()> {
     let incident = Incident::at(Level::Metadata)?;
     let log = [("--audit-log", incident.log.as_path())];
     let answer = ask("secret/app-secret -n shop", &log)?;
-    says(&answer, &["Deletion asked by bystander", "could not see whether the object went", "policy is unknown"]);
+    says(
+        &answer,
+        &["Deletion asked by bystander", "could not see whether the object went", "dry run", "policy is unknown"],
+    );
     let answer = ask("secret/app-secret -n shop --exclude-user bystander", &log)?;
     says(&answer, &["Recreated by restorer", "after remover asked to delete it"]);
     let created = json("secret/app-secret -n shop --action created", &log)?;

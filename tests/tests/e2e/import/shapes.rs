@@ -99,7 +99,13 @@ fn gkes_entries_give_the_same_records() -> Result<()> {
         .filter(|event| event["stage"] != "RequestReceived")
         .map(|event| event["auditID"].clone())
         .collect();
-    events.retain(|event| answered.contains(&event["auditID"]));
+    // No gRPC code stands for "Not Modified".
+    let unchanged: Vec<_> = events
+        .iter()
+        .filter(|event| event["responseStatus"]["code"] == 304)
+        .map(|event| event["auditID"].clone())
+        .collect();
+    events.retain(|event| answered.contains(&event["auditID"]) && !unchanged.contains(&event["auditID"]));
     let lacking = [
         "/query",
         "/durationMicros",

@@ -103,7 +103,7 @@ fn a_saved_history_comes_back_whole() -> Result<()> {
         let desk = Desk::with(gzip(lines(&saved)), "")?;
         says(&desk.import(lines(&saved), "")?, &["Added 0 records"]);
         assert_eq!(desk.log("--coverage")?, saved);
-        let until = text(&saved.iter().find(|record| record["kind"] == "coverage").unwrap()["to"]);
+        let until = text(&saved.iter().rfind(|record| record["verb"] == "delete").unwrap()["time"]);
         let question = format!("pod/{} -n shop --until {until} -o json", incident.scaled_pod);
         assert_eq!(desk.ask(&question)?, output(whodid(&question)?.arg("--data-dir").arg(store))?);
     }

@@ -55,7 +55,7 @@ impl Field {
         lower.copy_from_slice(key.as_bytes());
         lower.make_ascii_lowercase();
         Some(match &*lower {
-            b"auditid" => Self::AuditId,
+            b"auditid" | b"insertid" => Self::AuditId,
             b"stage" => Self::Stage,
             b"requesturi" => Self::Uri,
             b"verb" => Self::Verb,

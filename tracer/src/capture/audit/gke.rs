@@ -45,15 +45,15 @@ struct Authentication {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
-    caller_ip: String,
-    caller_supplied_user_agent: String,
+    caller_ip: Option<String>,
+    caller_supplied_user_agent: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RpcStatus {
     code: u16,
-    message: String,
+    message: Option<String>,
 }
 
 /// A body that is a Status. Its numbers may have come through protobuf, which has only floats.
@@ -115,6 +115,7 @@ fn target(resource_name: &str, verb: &Verb) -> Option<(ObjectRef, String)> {
 /// The HTTP status and the reason that a gRPC code stands for. Where it stands for several, the message tells.
 fn http_status(request: &Request, RpcStatus { code, message }: &RpcStatus) -> (u16, &'static str) {
     let is_upgrade = request.intent() == Intent::Connect && request.subresource() != "proxy";
+    let message = message.as_deref().unwrap_or_default();
     match code {
         // GKE has no code for a switch of protocols, and has called it unknown.
         0 | 2 if is_upgrade => (101, ""),
@@ -144,10 +145,10 @@ fn answer(request: &mut Request, payload: &Payload) {
     let success = RpcStatus::default();
     let rpc = payload.status.as_ref().unwrap_or(&success);
     let (code, reason, message) = match &body {
-        Some(body) => (body.code as u16, body.reason.as_str(), &body.message),
+        Some(body) => (body.code as u16, body.reason.as_str(), body.message.as_str()),
         None => {
             let (code, reason) = http_status(request, rpc);
-            (code, reason, &rpc.message)
+            (code, reason, rpc.message.as_deref().unwrap_or_default())
         }
     };
     request.status = Some(code);
@@ -165,9 +166,13 @@ pub fn map(entry: &Entry, time: Time) -> Option<Mapped> {
         None => (None, uri::encode_path(&format!("/{}", payload.resource_name.trim_start_matches('/')))),
     };
     let operation: Operation = entry.parse(Field::GkeOperation).unwrap_or_default();
-    let mut request = Request { time, audit_id: operation.id, verb, object, path, ..Request::default() };
-    request.client.address = event::address(&payload.request_metadata.caller_ip);
-    request.client.user_agent.clone_from(&payload.request_metadata.caller_supplied_user_agent);
+    let audit_id = Some(operation.id)
+        .filter(|id| !id.is_empty())
+        .or(entry.text(Field::AuditId).map(String::from))
+        .unwrap_or_default();
+    let mut request = Request { time, audit_id, verb, object, path, ..Request::default() };
+    request.client.address = payload.request_metadata.caller_ip.as_deref().and_then(event::address);
+    request.client.user_agent = payload.request_metadata.caller_supplied_user_agent.clone().unwrap_or_default();
 
     let labels = entry.json(Field::GkeLabels);
     let labels: Annotations = labels.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();

@@ -188,7 +188,8 @@ impl<R: Read> Splitter<'_, '_, R> {
         if first_key.is_some_and(|key| key.starts_with(b"\"field\"") || key.starts_with(b"\"value\"")) {
             return self.item();
         }
-        let is_list = matches!(after.first(), Some(b'{' | b'[' | b']')) || after.starts_with(b"\"{");
+        let item = after.strip_prefix(b"[").unwrap_or(after).trim_ascii_start();
+        let is_list = matches!(item.first(), Some(b'{' | b']')) || item.starts_with(b"\"{");
         if !is_list || self.lists.len() >= MOST_DEPTH {
             return self.line();
         }
@@ -243,13 +244,13 @@ impl<R: Read> Splitter<'_, '_, R> {
         let limit = ByteSize(LONGEST_ENTRY as u64);
         let line = self.window.line;
         // An event has its caller before its bodies, so one that is too long is read like one that was cut.
-        let events = self.unwrapper.report.found();
+        let skipped = self.unwrapper.report.skipped_count();
         self.unwrapper.line(self.window.rest(), &envelope)?;
         if !self.window.skip_long_line() {
-            let skipped = ByteSize(LONGEST_SKIPPED as u64);
-            bail!("line {line} is past the limit of {limit}, and has no end within {skipped}; the rest was not read");
+            let searched = ByteSize(LONGEST_SKIPPED as u64);
+            bail!("line {line} is past the limit of {limit}, and has no end within {searched}; the rest was not read");
         }
-        if self.unwrapper.report.found() == events {
+        if self.unwrapper.report.skipped_count() > skipped {
             self.unwrapper.refuse(&format!("line {line} is past the limit of {limit}, and was refused"));
         }
         Ok(())

@@ -57,6 +57,10 @@ impl Report {
         self.events + self.saved_records
     }
 
+    pub fn skipped_count(&self) -> u64 {
+        self.skipped.values().map(|skipped| skipped.count).sum()
+    }
+
     pub fn fail(&mut self, failure: String) {
         const MOST_SHOWN: usize = 20;
         match self.failures.len() {

@@ -187,8 +187,12 @@ impl<'a> Assessment<'a> {
         let logs: Vec<_> = captured.stretches.extract_if(.., |stretch| stretch.is_of_log()).collect();
         self.add_logs(&logs, extent.kept_since, horizon(extent));
         if !captured.stretches.is_empty() {
-            self.add_captures(name, &captured);
+            return self.add_captures(name, &captured);
         }
+        // Saved records bring the gaps of their capture.
+        let until = self.scope.filter.until.unwrap_or(Time::MAX);
+        let from = self.coverage.from;
+        self.coverage.gaps.extend(captured.gaps.into_iter().filter(|gap| gap.to >= from && gap.from <= until));
     }
 
     fn add_captures(&mut self, name: String, extent: &Extent) {

@@ -12,7 +12,7 @@ use crate::{
         event::Event,
         life::{Deletion, Life, may_have_missed_a_life},
     },
-    record::{Action, Intent, ObjectKey, Time},
+    record::{Action, Intent, ObjectKey, Outcome, Time},
 };
 
 /// The answer for one object.
@@ -53,6 +53,8 @@ pub enum Headline {
         lead: Event,
         deletion: Deletion,
         doubt: Option<Doubt>,
+        /// A later write to the object, where the request to delete it may have done nothing.
+        outlived: Option<Event>,
     },
 }
 
@@ -174,7 +176,10 @@ fn headline(archives: &mut Archives, matching: Life, last: &Event, filter: &Filt
     let steps = deletion.asked.iter().chain(&deletion.removed).chain(&deletion.asked_again);
     let lead = steps.chain([last]).filter(|event| event.action.is_deletion()).find(is_matching).cloned();
     if let Some(lead) = lead {
-        return Ok(Headline::Deleted { lead, deletion, doubt });
+        let is_unproven =
+            lead.outcome == Outcome::Unproven && lead.stored_or_admitted().is_none() && deletion.removed.is_none();
+        let outlived = matching.changed.filter(|later| is_unproven && later.time > lead.record.end());
+        return Ok(Headline::Deleted { lead, deletion, doubt, outlived });
     }
 
     let created = created.filter(|created| is_matching(&created));
