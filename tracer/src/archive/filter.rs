@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     k8s::{self, resources::Resource},
-    record::{Action, Effect, ObjectKey, ObjectRef, Op, Record, Request, Time, User, Verb, is_same_text},
+    record::{Action, Effect, ObjectKey, ObjectRef, Record, Request, Time, User, Verb, is_same_text},
 };
 
 static NO_REQUEST: LazyLock<Request> = LazyLock::new(Request::default);
@@ -244,8 +244,8 @@ impl Filter {
             || self.names_object(request)
             || record.possible_effects().iter().any(|effect| self.selects(record, effect));
         let mut stored = self.selected_effects(record);
-        let is_said_to_create = || has_action(Action::Created) && request.claimed() == Some(Op::Created);
-        (is_aimed && (self.actions.is_empty() || has_action(record.verdict().action) || is_said_to_create()))
+        let is_claimed = || request.claimed_action().is_some_and(has_action);
+        (is_aimed && (self.actions.is_empty() || has_action(record.verdict().action) || is_claimed()))
             || stored.any(|effect| self.actions.is_empty() || has_action(record.verdict_of(effect).action))
     }
 

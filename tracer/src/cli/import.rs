@@ -102,12 +102,26 @@ fn shortfalls(report: &Report) -> Vec<String> {
         .map(|first| format!("Skipped {} in all. {first}", count(report.idle_files, "file")));
     let cut = (report.cut > 0)
         .then(|| format!("Kept {} that the log had cut short, marked as truncated.", count(report.cut, "event")));
-    cut.into_iter().chain(skipped).chain(idle).collect()
+    let rough = (report.rough > 0).then(|| {
+        format!(
+            "The log has no exact time for {}, so their order may be wrong. A spreadsheet may have rounded it.",
+            count(report.rough, "event")
+        )
+    });
+    let partial = report
+        .first_partial_save
+        .iter()
+        .map(|file| format!("{file} lacks records that it was saved with, so answers from it are incomplete."));
+    cut.into_iter().chain(rough).chain(partial).chain(skipped).chain(idle).collect()
 }
 
 fn summary(Outcome { report, written }: &Outcome, folder: &Path) -> Vec<String> {
     let Written { added, period, clusters } = written;
-    let kinds = [(report.events, "event"), (report.saved_records, "saved record")];
+    let kinds = [
+        (report.events, "event"),
+        (report.saved_records, "saved record"),
+        (report.coverage_records, "coverage record"),
+    ];
     let read = words::all_of(kinds.iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(*number, noun)));
     let period = period.map(|(from, to)| format!(", from {:.0} to {:.0}", from.timestamp(), to.timestamp()));
     let mut lines = vec![

@@ -11,7 +11,6 @@ use clap::ValueEnum;
 use super::{
     output::{Tail, buffered_stdout, check_reader, screen, write_yaml},
     question::{Need, QuestionArgs},
-    targets,
 };
 use crate::{
     archive::{Archives, Filter, allows},
@@ -46,7 +45,7 @@ pub struct Log {
     #[arg(value_name = "TYPE/NAME")]
     objects: Vec<String>,
     /// Go on with new requests as they come
-    #[arg(short, long, visible_short_alias = 'w', visible_alias = "watch", conflicts_with = "until")]
+    #[arg(short, long, visible_short_alias = 'w', visible_alias = "watch", conflicts_with_all = ["until", "audit_log"])]
     follow: bool,
     #[command(flatten)]
     tail: Tail,
@@ -98,7 +97,7 @@ impl StreamFormat {
 
 impl Log {
     pub fn run(self) -> Result<()> {
-        let targets = targets::parse(&self.objects)?;
+        let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::Requests)?;
         let each = asked.about_objects(&targets)?;
         let Asked { mut archives, filter, mut hints, .. } = asked.about_requests()?;
@@ -106,22 +105,23 @@ impl Log {
         let tail = self.tail.count().filter(|count| *count < usize::MAX);
         let mut out = buffered_stdout();
         let mut latest = VecDeque::new();
-        let mut is_empty = true;
+        let mut matches = 0;
         if tail != Some(0) {
             log::as_written(&mut archives, &filter, |record| {
                 if !is_wanted(&record) {
                     return Ok(());
                 }
-                is_empty = false;
+                matches += 1;
                 let Some(tail) = tail else { return self.output.write(&mut out, &record) };
                 latest.push_back(record);
                 latest.drain(..latest.len().saturating_sub(tail));
                 Ok(())
             })?;
         }
-        let is_empty = is_empty && tail != Some(0);
+        let printed = if tail.is_some() { latest.len() as u64 } else { matches };
+        let is_empty = matches == 0 && tail != Some(0);
         let coverage_records =
-            if self.coverage { log::coverage_records(&archives, &filter, tail.is_some()) } else { vec![] };
+            if self.coverage { log::coverage_records(&archives, &filter, printed, tail.is_some()) } else { vec![] };
         latest.iter().chain(&coverage_records).try_for_each(|record| self.output.write(&mut out, record))?;
         out.flush()?;
         drop(out);

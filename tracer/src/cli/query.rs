@@ -8,7 +8,6 @@ use super::{
     log::StreamFormat,
     output::{AnswerFormat, Printed, Tail},
     question::{Need, QuestionArgs},
-    targets,
     values::one_of,
 };
 use crate::{
@@ -30,7 +29,7 @@ struct Shown {
     #[command(flatten)]
     tail: Tail,
     /// After the answer, print new requests as they come, as `log -f` does
-    #[arg(short, long, short_alias = 'f', alias = "follow", conflicts_with = "until")]
+    #[arg(short, long, short_alias = 'f', alias = "follow", conflicts_with_all = ["until", "audit_log"])]
     watch: bool,
     #[command(flatten)]
     printed: Printed,
@@ -154,7 +153,7 @@ impl Inquiry {
 
 impl History {
     pub fn run(self) -> Result<()> {
-        let targets = targets::parse(&self.objects)?;
+        let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::of(&targets))?;
         let inquiries = Inquiry::all(&mut asked, &targets)?;
         let Shown { all, tail, printed, watch } = &self.shown;
@@ -193,7 +192,7 @@ impl History {
 
 impl Changes {
     pub fn run(self) -> Result<()> {
-        let targets = targets::parse(&self.objects)?;
+        let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::of(&targets))?;
         let each = asked.about_objects(&targets)?;
         let mut asked = asked.about_changes()?;

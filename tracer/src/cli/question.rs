@@ -1,11 +1,14 @@
 //! The flags that all queries share.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use super::{capture::Recorded, import, kubeconfig::KubeconfigArgs, times, values};
+use super::{capture::Recorded, import, kubeconfig::KubeconfigArgs, targets, times, values};
 use crate::{
     archive::{FieldPattern, Location, Pattern},
     query::question::{Asked, BadQuestion, Question, Target},
@@ -117,6 +120,16 @@ impl Need {
 }
 
 impl QuestionArgs {
+    /// The objects that `words` name. A shell's wildcard after `--audit-log` would put files among them.
+    pub fn targets(&self, words: &[String]) -> Result<Vec<Target>, BadQuestion> {
+        match words.iter().find(|word| !self.audit_log.is_empty() && word.contains('.') && Path::new(word).is_file()) {
+            Some(file) => {
+                Err(BadQuestion(format!("{file} is a file; repeat --audit-log for each, or give it their folder")))
+            }
+            None => targets::parse(words),
+        }
+    }
+
     fn recorded(&self, need: Need) -> Recorded {
         let wants_all = need == Need::Requests
             || self.resource.iter().any(|ty| is_lease(ty))

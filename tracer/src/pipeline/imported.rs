@@ -2,7 +2,7 @@
 //!
 //! A caller can choose its Audit-ID and send it again, so the id alone never makes two events one.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use ring::digest::{Context, SHA256};
 
@@ -27,7 +27,7 @@ pub enum Timing {
 }
 
 pub struct Imported {
-    pub record: Record,
+    pub record: Arc<Record>,
     pub timing: Timing,
 }
 

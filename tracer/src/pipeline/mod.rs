@@ -155,6 +155,7 @@ impl Pipeline {
             aggregated: false,
             guarantees,
             reach: None,
+            printed_with: None,
             policy: self.policy().to_json(),
         }
     }

@@ -105,11 +105,16 @@ impl Event {
     pub fn creates(&self) -> bool {
         self.action == Action::Created
             || self.admitted().is_some_and(|effect| effect.op == Op::Created)
-            || self.is_said_to_create()
+            || self.claimed_action() == Some(Action::Created)
     }
 
-    fn is_said_to_create(&self) -> bool {
-        self.request().and_then(Request::claimed) == Some(Op::Created)
+    fn claimed_action(&self) -> Option<Action> {
+        self.request()?.claimed_action()
+    }
+
+    /// Whether the server accepted it, and that is all that is known. A delete may then have been a dry run.
+    pub fn status_alone_speaks(&self) -> bool {
+        self.outcome == Outcome::Unproven && self.stored_or_admitted().is_none()
     }
 
     /// Whether it is an update of which only the outcome was seen, and not the object before it.
@@ -186,9 +191,7 @@ impl Event {
     }
 
     pub fn has_action_of(&self, filter: &Filter) -> bool {
-        allows(&filter.actions, |action| {
-            *action == self.action || (*action == Action::Created && self.is_said_to_create())
-        })
+        allows(&filter.actions, |action| *action == self.action || Some(*action) == self.claimed_action())
     }
 
     pub fn is_on_custom_object(&self) -> bool {

@@ -133,7 +133,9 @@ impl Lives {
 
 /// What a request that has no effects was admitted to do, or did by the word of its answer.
 fn unproven_write(request: &Request) -> Option<Effect> {
-    let claimed = || Some(Effect::new(request.claimed()?, request.object.as_ref()?.key()));
+    // kubectl asks for a delete's dry run in the body, which was not seen.
+    let is_doubtful = request.verb.is_delete() && request.client.user_agent.starts_with("kubectl");
+    let claimed = || Some(Effect::new(request.claimed().filter(|_| !is_doubtful)?, request.object.as_ref()?.key()));
     request.admitted().or(request.accepted()).cloned().or_else(claimed)
 }
 

@@ -20,6 +20,8 @@ pub struct Deletion {
     pub asked: Option<Event>,
     /// The last such request, if there were several.
     pub asked_again: Option<Event>,
+    /// The last other caller who asked, if the first request may have been a dry run.
+    pub other_asker: Option<Event>,
     pub removed: Option<Event>,
     /// The server's own update of a custom object, which it makes when the definition is deleted.
     pub marked: Option<Event>,
@@ -41,6 +43,10 @@ pub struct Life {
     pub previous: Deletion,
 }
 
+fn is_same_object(a: &Event, b: &Event) -> bool {
+    !a.uid().is_empty() && a.uid() == b.uid()
+}
+
 impl Deletion {
     /// The earlier of its events.
     pub fn first(&self) -> Option<&Event> {
@@ -58,7 +64,8 @@ impl Life {
     fn is_ended_by(&self, event: &Event) -> bool {
         // A write whose result was not seen has no version, so its place beside the removal is only a guess.
         let is_after_removal = self.deletion.removed.as_ref().is_some_and(|removed| {
-            event.outcome == Outcome::Stored || (event.action.is_change() && event.time > removed.record.end())
+            let is_later = event.action.is_change() && event.time > removed.record.end();
+            event.outcome == Outcome::Stored || (is_later && !is_same_object(event, removed))
         });
         event.creates() || is_after_removal
     }
@@ -82,8 +89,15 @@ impl Life {
                 self.deletion.life_began = Some(event.time);
             }
             _ if event.is_removal => self.deletion.removed = Some(event.clone()),
-            Action::DeletionAsked | Action::Evicted if self.deletion.removed.is_none() => {
-                let Deletion { asked, asked_again, .. } = &mut self.deletion;
+            // A log has requests in the order of their arrival, in which a slow removal may come first.
+            Action::DeletionAsked | Action::Evicted
+                if self.deletion.removed.as_ref().is_none_or(|removed| is_same_object(event, removed)) =>
+            {
+                let Deletion { asked, asked_again, other_asker, .. } = &mut self.deletion;
+                let may_have_done_nothing = |first: &Event| first.status_alone_speaks() && first.user() != event.user();
+                if asked.as_ref().is_some_and(may_have_done_nothing) && !event.actor().is_built_in() {
+                    *other_asker = Some(event.clone());
+                }
                 *(if asked.is_none() { asked } else { asked_again }) = Some(event.clone());
             }
             Action::Updated | Action::Scaled | Action::Written => {

@@ -64,8 +64,8 @@ fn in_order(
 }
 
 /// The coverage records and gaps of the period, oldest first. They vouch for no more than was printed, since an
-/// import takes their word. `is_partial` says that something other than `filter` left records out.
-pub fn coverage_records(archives: &Archives, filter: &Filter, is_partial: bool) -> Vec<Record> {
+/// import takes their word. `printed` records came before, and `is_partial` says that something other than `filter` left some out.
+pub fn coverage_records(archives: &Archives, filter: &Filter, printed: u64, is_partial: bool) -> Vec<Record> {
     let is_narrowed = is_partial || *filter != Filter::default().between(filter.since, filter.until);
     let until = filter.until.unwrap_or(Time::MAX);
     let mut records = vec![];
@@ -74,11 +74,11 @@ pub fn coverage_records(archives: &Archives, filter: &Filter, is_partial: bool) 
         let since = filter.since.unwrap_or(Time::MIN).max(extent.kept_since);
         let is_whole = !is_narrowed && member.unreadable.max(extent.unreadable) == 0;
         for stretch in extent.stretches.iter().filter(|stretch| stretch.from <= until && stretch.to >= since) {
-            let mut printed = Stretch { from: stretch.from.max(since), to: stretch.to.min(until), ..stretch.clone() };
+            let mut shown = Stretch { from: stretch.from.max(since), to: stretch.to.min(until), ..stretch.clone() };
             if let Some(policy) = Policy::of(stretch).filter(|_| !is_whole) {
-                printed.policy = policy.after_unknown().to_json();
+                shown.policy = policy.after_unknown().to_json();
             }
-            records.push(Record::Coverage(printed));
+            records.push(Record::Coverage(shown));
         }
         let dropped = extent.dropped.iter().map(|dropped| dropped.until).max().zip(extent.node()).map(|(to, node)| {
             let reason = "the store was full, and had dropped routine records";
@@ -86,6 +86,12 @@ pub fn coverage_records(archives: &Archives, filter: &Filter, is_partial: bool) 
         });
         let gaps = extent.gaps.iter().cloned().chain(dropped);
         records.extend(gaps.filter(|gap| gap.from <= until && gap.to >= since).map(Record::Gap));
+    }
+    let gaps = records.iter().filter(|record| matches!(record, Record::Gap(_))).count() as u64;
+    for record in &mut records {
+        if let Record::Coverage(stretch) = record {
+            stretch.printed_with = Some(printed + gaps);
+        }
     }
     records.sort_by_key(Record::time);
     records

@@ -1,11 +1,11 @@
-//! A log's answer to a patch looks the same whether or not the patch changed anything. If it has a version
-//! that an earlier write was answered with, it changed nothing.
+//! A log's answer to a write may look the same whether or not the write did anything. Earlier answers for
+//! the same object can tell: one that has the same version, or one that says that it was removed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::{
     archive::{Archives, Filter},
-    record::{Record, Time},
+    record::{Op, Record, Request, Source, Time},
 };
 
 /// Past this many objects, the memory starts again.
@@ -17,50 +17,65 @@ struct Version {
     known_by: Time,
 }
 
-/// Finds them in a stream of records, oldest first.
+/// Finds such writes in a stream of records, oldest first. The keys are objects' uids.
 pub struct NoOps {
     has_logs: bool,
-    /// The key is an object's uid.
     latest: HashMap<String, Version>,
+    removed: HashSet<String>,
 }
 
 impl NoOps {
     pub fn new(archives: &Archives) -> Self {
-        let has_logs =
-            archives.members.iter().any(|member| member.extent.stretches.iter().any(|stretch| stretch.is_of_log()));
-        Self { has_logs, latest: HashMap::new() }
+        let mut stretches = archives.members.iter().flat_map(|member| &member.extent.stretches);
+        let has_logs = stretches.any(|stretch| stretch.origin.source == Source::Audit);
+        Self { has_logs, latest: HashMap::new(), removed: HashSet::new() }
     }
 
-    /// Marks the no-ops among the next records, and takes out those that `filter` then no longer selects.
+    /// Corrects the next records, and takes out those that `filter` then no longer selects.
     pub fn settle(&mut self, records: &mut Vec<Record>, filter: &Filter) {
-        if self.has_logs {
-            records.retain_mut(|record| !self.mark(record) || filter.matches(record));
+        if !self.has_logs {
+            return;
         }
+        if self.latest.len() + self.removed.len() >= MOST_OBJECTS {
+            self.latest.clear();
+            self.removed.clear();
+        }
+        records.retain_mut(|record| {
+            let Record::Request(request) = record else { return true };
+            let is_changed = self.mark_no_op(request) || self.doubt_second_removal(request);
+            !is_changed || filter.matches(record)
+        });
     }
 
-    /// Says whether it found one.
-    fn mark(&mut self, record: &mut Record) -> bool {
-        let Record::Request(request) = record else { return false };
+    /// Says whether it is one.
+    fn mark_no_op(&mut self, request: &mut Request) -> bool {
         let (effect, known_by) = match (request.stored(), request.accepted()) {
             ([only], _) => (only, Time::MIN),
             (_, Some(accepted)) => (accepted, request.answered()),
             _ => return false,
         };
-        let known = self.latest.get(&effect.uid).filter(|known| known.version == effect.resource_version);
-        if let Some(known) = known {
-            let is_no_op = request.accepted().is_some() && known.known_by <= request.time;
-            if is_no_op {
-                request.effects = Some(vec![]);
-                request.possible_effects.clear();
+        let Some(known) = self.latest.get(&effect.uid).filter(|known| known.version == effect.resource_version) else {
+            if !effect.uid.is_empty() && !effect.resource_version.is_empty() {
+                self.latest.insert(effect.uid.clone(), Version { version: effect.resource_version.clone(), known_by });
             }
-            return is_no_op;
+            return false;
+        };
+        let is_no_op = request.accepted().is_some() && known.known_by <= request.time;
+        if is_no_op {
+            request.effects = Some(vec![]);
+            request.possible_effects.clear();
         }
-        if self.latest.len() >= MOST_OBJECTS {
-            self.latest.clear();
+        is_no_op
+    }
+
+    /// The server also answers as if it had removed an object when another request has just done so.
+    fn doubt_second_removal(&mut self, request: &mut Request) -> bool {
+        let [only] = request.stored() else { return false };
+        let is_logged_removal = only.op == Op::Deleted && only.resource_version.is_empty() && !only.uid.is_empty();
+        let is_second = is_logged_removal && !self.removed.insert(only.uid.clone());
+        if is_second {
+            request.possible_effects.extend(request.effects.take().into_iter().flatten());
         }
-        if !effect.uid.is_empty() && !effect.resource_version.is_empty() {
-            self.latest.insert(effect.uid.clone(), Version { version: effect.resource_version.clone(), known_by });
-        }
-        false
+        is_second
     }
 }

@@ -100,6 +100,9 @@ pub struct Stretch {
     pub reach: Option<Arc<Reach>>,
     /// Which requests were recorded. A reader that does not know this policy assumes that it left some out.
     pub policy: Arc<serde_json::Value>,
+    /// How many records and gaps `log` printed with it, so that an import notices if some are missing. It is not stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub printed_with: Option<u64>,
 }
 
 impl Stretch {
@@ -142,6 +145,7 @@ impl Stretch {
                 request_details: true,
             },
             reach: None,
+            printed_with: None,
             policy: Arc::new(serde_json::from_str(policy).unwrap_or_default()),
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Certificate, Effect, ObjectRef, Op, Origin, Refusal, Review, Schema, Time, Verb, is_false};
+use super::{Action, Certificate, Effect, ObjectRef, Op, Origin, Refusal, Review, Schema, Time, Verb, is_false};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -147,6 +147,15 @@ impl Request {
             (200, Verb::Update | Verb::Patch) => Some(Op::Updated),
             (200 | 202, Verb::Delete) => Some(Op::Deleted),
             _ => None,
+        }
+    }
+
+    /// The more exact action that its status speaks for, where it is only known to be `written`.
+    pub fn claimed_action(&self) -> Option<Action> {
+        let is_scaling = self.subresource() == "scale" && self.verb.is_write() && self.status == Some(200);
+        match self.claimed() {
+            Some(Op::Created) => Some(Action::Created),
+            _ => (is_scaling && self.effects.is_none() && !self.dry_run).then_some(Action::Scaled),
         }
     }
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     query::helm::{Release, Revision},
-    record::{Record, Request},
+    record::{Op, Record},
 };
 
 /// Such as `superseded, had failed`.
@@ -25,7 +25,11 @@ fn status(revision: &Revision) -> String {
 pub fn sentences(release: &Release) -> Vec<String> {
     let name = &release.name;
     let by_and_at = |record: &Record| {
-        let doubt = record.request().and_then(Request::admitted).map_or("", |_| " (admitted, not confirmed)");
+        let doubt = match record.request() {
+            Some(request) if request.admitted().is_some() => " (admitted, not confirmed)",
+            Some(request) if request.claimed() == Some(Op::Deleted) => " (accepted, not confirmed)",
+            _ => "",
+        };
         format!("by {} at {}{doubt}", words::person(record), clock(record.time()))
     };
     let among = if release.is_narrowed { "Among matching requests: " } else { "" };

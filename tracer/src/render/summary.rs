@@ -37,6 +37,13 @@ pub fn sentences(history: &History) -> Vec<String> {
     if let Some(first) = text.first_mut().filter(|_| history.is_narrowed) {
         *first = format!("Among matching requests: {first}");
     }
+    text.extend(history.gone_parents.iter().map(|deletion| {
+        format!(
+            "It may have gone with {}, whose deletion was asked for {}. The log does not name all that went with that.",
+            words::one_object(&deletion.object),
+            by_and_at(deletion)
+        )
+    }));
     if !history.has_attempts {
         text.push(nobody(history));
         text.extend(history.last_write.as_ref().map(|LastWrite { event, is_surely_last }| {
@@ -75,6 +82,7 @@ pub fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
         Headline::None => vec![],
         Headline::Deleted { lead, deletion, doubt, outlived } => {
             let mut text = deleted(lead, deletion, *doubt, after, coverage);
+            text.extend(other_asker(deletion));
             text.extend(
                 outlived.iter().map(|later| format!("An object of this name was written later, {}.", by_and_at(later))),
             );
@@ -91,6 +99,7 @@ pub fn told(story: &Story, coverage: &Coverage) -> Vec<String> {
             text.extend(
                 created.iter().flat_map(|event| creation(event, after.as_deref(), caveat, previous, *previous_doubt)),
             );
+            text.extend(other_asker(previous));
             text.extend(idle.as_deref().map(|(last, count)| only_bookkeeping(last, *count, text.is_empty())));
             let is_data = story.object.has_type("", "secrets") || story.object.has_type("", "configmaps");
             text.extend(
@@ -267,7 +276,7 @@ fn deleted(
             format!("{} asked {}{how}.", if is_eviction { "Eviction" } else { "Deletion" }, by_and_at(lead)),
             format!(
                 "The server accepted that, but whodid could not see whether the object went.{}",
-                if lead.effect().is_none() { " It may even have been a dry run." } else { "" }
+                if lead.status_alone_speaks() { " It may even have been a dry run." } else { "" }
             ),
         ],
         (Some(asked), _) => vec![
@@ -275,6 +284,14 @@ fn deleted(
             format!("Its deletion was asked for earlier, {}.", by_and_at(asked)),
         ],
     }
+}
+
+fn other_asker(deletion: &Deletion) -> Option<String> {
+    let (first, other) = deletion.asked.as_ref().zip(deletion.other_asker.as_ref())?;
+    let (again, first) = (by_and_at(other), by(first));
+    Some(format!(
+        "Its deletion was asked for again {again}, so the request by {first} may have been a dry run, or been held up."
+    ))
 }
 
 fn attempt(event: &Event, request: &Request) -> String {

@@ -186,5 +186,6 @@ pub fn stretch(id: Uuid, declaration: &str, from: Time, to: Time, ended: Option<
         searching_since: declaration.searching_since.map(Time),
         aggregated: declaration.aggregated,
         policy: Arc::new(declaration.policy),
+        printed_with: None,
     })
 }

@@ -51,8 +51,13 @@ impl Reader {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         ensure!(
+            !folder.is_file(),
+            "{} is a file, and --data-dir takes a store's folder; for a log, use --audit-log",
+            folder.display()
+        );
+        ensure!(
             super::exists(folder),
-            "there is no store in {}; run `whodid agent` or `whodid proxy` first, or name its --data-dir",
+            "there is no store in {}; run `whodid agent`, `whodid proxy` or `whodid import` first, or name its --data-dir",
             folder.display()
         );
         let db = open_read_only(folder).map_err(|error| match error {

@@ -21,6 +21,8 @@ use lab::{
 use super::median;
 
 const GIGABYTE: usize = 1_000_000_000;
+/// The workload is mostly writes. With its reads this many times over, about a tenth is, as clusters mostly read.
+const CLUSTER_READS: usize = 50;
 const SELECT: &str = r#"select(.objectRef.resource == "secrets" and .objectRef.name == "r00000007-c0-0")"#;
 /// In a seed, these stand for the number of a copy and for its second.
 const COPY: char = '\u{1}';
@@ -36,7 +38,8 @@ struct Run {
 }
 
 impl Seed {
-    fn record(level: &str) -> Result<Self> {
+    /// The callers' allowed reads come `reads` times over.
+    fn record(level: &str, reads: usize) -> Result<Self> {
         let base = Base::start()?;
         let (flags, log) = base.audit_flags(&audit::EVERYTHING.replace("Metadata", level))?;
         let cluster = Cluster::on(base, LATEST, &flags)?;
@@ -52,7 +55,12 @@ impl Seed {
                 for key in ["requestReceivedTimestamp", "stageTimestamp"] {
                     line = line.replace(&text(&event[key])[..20], &format!("{SECOND}."));
                 }
-                seed += &(line + "\n");
+                let is_read =
+                    matches!(text(&event["verb"]), "get" | "list" | "watch") && event["responseStatus"]["code"] == 200;
+                for repeat in 0..if is_read { reads } else { 1 } {
+                    seed += &line.replace(&id[24..], &format!("{repeat:012x}"));
+                    seed.push('\n');
+                }
             }
         }
         Ok(Self(seed))
@@ -113,7 +121,7 @@ fn import(path: &Path, flags: &str, store: &Path) -> Result<Command> {
 impl Run {
     /// The number after `word` in the import's summary.
     fn number(&self, word: &str) -> &str {
-        self.said.lines().find_map(|line| line.strip_prefix(word)?.split(' ').nth(1)).unwrap_or("?")
+        self.said.lines().find_map(|line| line.strip_prefix(word)?.strip_prefix(' ')?.split(' ').next()).unwrap_or("?")
     }
 }
 
@@ -122,8 +130,9 @@ pub fn run(rounds: usize) -> Result<()> {
     let [log, store] = ["audit.log", "store"].map(|name| folder.path().join(name));
     let rounds = rounds.min(3);
     println!("\nImporting 1 GB of native lines, against jq selecting one object; the median of {rounds} rounds");
-    for level in ["Metadata", "RequestResponse"] {
-        let seed = Seed::record(level)?;
+    for (level, reads) in [("Metadata", CLUSTER_READS), ("RequestResponse", CLUSTER_READS), ("Metadata", 1)] {
+        println!("At {level}, with the workload's reads {reads} times over:");
+        let seed = Seed::record(level, reads)?;
         seed.repeat(File::create(&log)?, GIGABYTE)?;
         let mut jq = vec![];
         let mut imports = [("", vec![]), ("--record all", vec![])];
@@ -142,23 +151,27 @@ pub fn run(rounds: usize) -> Result<()> {
             let peak = runs.iter().map(|run| run.peak_mib).fold(0.0, f64::max);
             let (events, records) = (runs[0].number("Read"), runs[0].number("Added"));
             println!(
-                "{level} {flags}: {events} events to {records} records in {seconds:.1} s and {peak:.0} MiB; jq {jq:.1} s, {:.1} times as long",
+                "  import {flags}: {events} events to {records} records in {seconds:.1} s and {peak:.0} MiB; jq {jq:.1} s, {:.1} times as long",
                 jq / seconds
             );
         }
         let again = measure(&import(&log, "--record all", &store)?, |_| Ok(()))?;
         println!(
-            "The same again: {} records in {:.1} s, and a store of {} MB",
+            "  The same again: {} records in {:.1} s, and a store of {} MB",
             again.number("Added"),
             again.seconds,
             folder_bytes(&store)? / 1_000_000
         );
-        if level == "Metadata" {
+        if reads == 1 {
             for gigabytes in [1, 10] {
                 fs::remove_dir_all(&store)?;
                 let piped =
                     measure(&import(Path::new("-"), "", &store)?, |input| seed.repeat(input, gigabytes * GIGABYTE))?;
-                println!("{gigabytes} GB from a pipe: {} records in {:.0} MiB", piped.number("Added"), piped.peak_mib);
+                println!(
+                    "  {gigabytes} GB from a pipe: {} records in {:.0} MiB",
+                    piped.number("Added"),
+                    piped.peak_mib
+                );
             }
         }
     }

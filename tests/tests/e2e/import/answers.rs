@@ -15,9 +15,9 @@ use memchr::memmem;
 use serde_json::{Value, json};
 
 use super::{
-    Desk,
+    Desk, deletion,
     incident::{Incident, Level},
-    log_of,
+    lines, log_of,
 };
 use crate::checks::{effects, says};
 
@@ -130,7 +130,34 @@ fn without_bodies_an_answer_claims_no_more_than_the_status() -> Result<()> {
         &ask("cm/settings -n shop", &log)?,
         &["Last written by repeater", "could not see whether it changed anything"],
     );
+    says(&ask("secret/tenant -n doomed", &log)?, &["Created by founder", "gone with namespace doomed", "by remover"]);
     assert_eq!(json(&format!("pod/{} -n shop", incident.collected_pod), &log)?["causes"], json!([]));
+    Ok(())
+}
+
+#[test]
+fn of_two_accepted_deletes_both_callers_are_named() -> Result<()> {
+    let events = [deletion("bob", "s", "01T10:00:00"), deletion("ann", "s", "01T10:00:05")];
+    let answer = Desk::with(lines(&events), "")?.ask("secret/s")?;
+    says(&answer, &["Deletion asked by bob", "asked for again by ann", "the request by bob may have been a dry run"]);
+    Ok(())
+}
+
+/// Two patches raced to take a pod's last finalizer off, and the slower had arrived before the delete.
+#[test]
+fn requests_that_overtook_each_other_still_tell_of_one_deletion() -> Result<()> {
+    let event = |user: &str, verb: &str, second: u8, held: &[&str]| {
+        let mut event = deletion(user, "s", &format!("01T10:00:0{second}"));
+        event["verb"] = verb.into();
+        event["stageTimestamp"] = "2024-03-01T10:00:04Z".into();
+        event["responseObject"] = json!({"metadata": {"name": "s", "uid": "u", "resourceVersion": "7", "finalizers": held,
+            "deletionTimestamp": "2024-03-01T10:00:02Z"}});
+        event
+    };
+    let events =
+        [event("operator", "patch", 1, &[]), event("ann", "delete", 2, &["f"]), event("operator", "patch", 3, &[])];
+    let answer = Desk::with(lines(&events), "")?.ask("secret/s")?;
+    assert!(answer.starts_with("Deleted by ann") && !answer.contains("not seen"), "{answer}");
     Ok(())
 }
 
@@ -151,6 +178,13 @@ fn bodies_give_names_owners_and_causes() -> Result<()> {
         let answer = desk.json(&format!("pod/{pod} -n shop"))?;
         assert_eq!(users(&answer["causes"]).last(), Some(&asker), "{:#}", answer["summary"]);
     }
+    for pod in &incident.contested_pods {
+        let answer = desk.ask(&format!("pod/{pod} -n shop"))?;
+        assert!(!answer.contains("bystander"), "{answer}");
+    }
+    // The controller's undoing of the scaling is no more the bystander's doing than the scaling was.
+    let set = desk.json(&format!("rs/{} -n shop", incident.contested_pods[1].rsplit_once('-').unwrap().0))?;
+    assert!(!users(&set["causes"]).contains(&"bystander"), "{:#}", set["summary"]);
     says(&desk.ask("helm shop")?, &["install", "superseded", "installer", "upgrade", "upgrader"]);
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::checks::{refused, says};
 fn with_body(user: &str, name: &str, bytes: usize) -> String {
     let mut event = deletion(user, name, "01T10:00:00");
     event["responseObject"] = json!({"data": SECRET_VALUE.repeat(bytes / SECRET_VALUE.len())});
-    let keys = "kind auditID stage requestURI verb user sourceIPs objectRef responseStatus responseObject requestReceivedTimestamp stageTimestamp";
+    let keys = "kind apiVersion auditID stage requestURI verb user sourceIPs objectRef responseStatus responseObject requestReceivedTimestamp stageTimestamp";
     format!("{{{}}}", keys.split(' ').map(|key| format!("\"{key}\":{}", event[key])).collect::<Vec<_>>().join(","))
 }
 
@@ -59,6 +59,21 @@ fn an_event_that_was_cut_still_has_its_user_object_and_status() -> Result<()> {
 }
 
 #[test]
+fn a_line_that_was_cut_costs_no_other_event_and_shows_no_secret() -> Result<()> {
+    let [cut, whole] = ["ann", "bob"].map(|user| with_body(user, "s", 100));
+    for end in [5, 100, cut.find("{\"data").unwrap(), cut.len() - 150, cut.len() - 5] {
+        assert_eq!(Desk::with(format!("{}{whole}\n", &cut[..end]), "")?.log("--user bob")?.len(), 1, "{end}");
+    }
+    let exec = format!("/exec?command={SECRET_VALUE}");
+    let manifest = json!({"data": {"password": SECRET_VALUE}}).to_string();
+    for piece in [&cut[cut.find(SECRET_VALUE).unwrap()..], &cut[cut.find("{\"data").unwrap()..], &exec, &manifest] {
+        let said = Desk::new()?.import(format!("{piece}\n{whole}"), "")? + &fails(&Desk::new()?, piece)?;
+        assert!(said.contains("The first is at log:1") && !said.contains(SECRET_VALUE), "{said}");
+    }
+    Ok(())
+}
+
+#[test]
 fn other_lines_are_counted_and_forge_nothing() -> Result<()> {
     let forged = deletion("innocent", "s", "01T10:00:00");
     let content = [
@@ -90,7 +105,7 @@ fn a_file_with_no_events_is_an_error_that_says_what_it_looked_like() -> Result<(
         (br#"2017-03-21T03:57:09Z AUDIT: id="c939" ip="127.0.0.1" method="GET""#, "legacy text format"),
         (br#"{"items": [{"kind": "Event", "involvedObject": {}, "message": "Pulled"}]}"#, "kubectl get events"),
         (b"@timestamp,verb,user.username\n2024-03-01 10:00:00.000,delete,ann\n", "without @message"),
-        (b"An error occurred (AccessDeniedException)", "plain text, beginning `An error occurred"),
+        (b"An error occurred (AccessDeniedException)", "plain text, and begins: An error occurred"),
         (b"PK\x03\x04\0\0", "an archive"),
         (ambiguous.as_bytes(), "line 2: the date in `01/03/2024 10:00:00` can have its day or its month first"),
         (ambiguous.replace("[UTC]", "[Local Time]").as_bytes(), "not in UTC"),

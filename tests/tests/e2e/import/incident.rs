@@ -15,7 +15,7 @@ use lab::{
     helm,
     objects::*,
     packages::{HELM_3, LATEST},
-    process::free_port,
+    process::{Signal, free_port},
     wait_for, wait_until, workload,
 };
 use serde_json::{Value, json};
@@ -42,6 +42,8 @@ pub struct Incident {
     pub scaled_pod: String,
     pub rolled_pod: String,
     pub collected_pod: String,
+    /// Pods that went for one caller's scaling, just after a bystander had annotated their Deployment.
+    pub contested_pods: [String; 2],
     pub tokens: Vec<String>,
 }
 
@@ -72,7 +74,7 @@ fn happen(level: Level) -> Result<Incident> {
     let cluster = Cluster::on(base, LATEST, &flags)?;
     let (base, server, admin) = (&cluster.base, &cluster.server, &cluster.server.admin);
     let callers = workload::callers(&cluster, &server.endpoint)?;
-    let _controllers = cluster.controllers(CONTROLLERS)?;
+    let mut controllers = cluster.controllers(CONTROLLERS)?;
     let credential = |name: &str| Ok::<_, anyhow::Error>(Credential::cert(base.ca.client(name, &["system:masters"])?));
     let person = |name: &str| server.endpoint.client(&credential(name)?);
     let kubeconfig = |name: &str| base.kubeconfig(&server.endpoint, &credential(name)?);
@@ -101,7 +103,7 @@ fn happen(level: Level) -> Result<Incident> {
     admin.post(&format!("{SHOP}/pods"), &pod("shell"))?.ok()?;
     person("visitor")?.get(&format!("{SHOP}/pods/shell/exec?stdout=true&command={SECRET_VALUE}"))?;
 
-    for name in ["web", "api", "old"] {
+    for name in ["web", "api", "old", "lagging", "drifting"] {
         person("founder")?.post(SHOP_DEPLOYMENTS, &deployment(name))?.ok()?;
     }
     let before = [pods(admin, "web", 2)?, pods(admin, "api", 2)?].concat();
@@ -112,6 +114,27 @@ fn happen(level: Level) -> Result<Incident> {
     let rolled_pod = pods(admin, "api", 3)?.into_iter().find(|name| !before.contains(name)).unwrap();
     base.kubectl(&kubeconfig("remover")?, "-n shop delete deploy/old")?;
     pods(admin, "old", 0)?;
+
+    let contested_pods = [pods(admin, "lagging", 2)?.remove(0), pods(admin, "drifting", 2)?.remove(0)];
+    let note = json!({"metadata": {"annotations": {"note": "seen"}}});
+    let none = json!({"spec": {"replicas": 0}});
+    controllers.signal(Signal::STOP)?;
+    person("scaler")?.patch(&format!("{SHOP_DEPLOYMENTS}/lagging"), &none)?.ok()?;
+    for name in ["lagging", "drifting"] {
+        person("bystander")?.patch(&format!("{SHOP_DEPLOYMENTS}/{name}"), &note)?.ok()?;
+    }
+    controllers.signal(Signal::CONT)?;
+    pods(admin, "lagging", 0)?;
+    let set = format!("/apis/apps/v1/namespaces/shop/replicasets/{}", contested_pods[1].rsplit_once('-').unwrap().0);
+    wait_until("the annotation's copy", || Ok(admin.get(&set)?.body["metadata"]["annotations"]["note"] == "seen"))?;
+    controllers.signal(Signal::STOP)?;
+    person("scaler")?.patch(&format!("{set}/scale"), &none)?.ok()?;
+    controllers.signal(Signal::CONT)?;
+    wait_until("the scaling's undoing", || Ok(admin.get(&set)?.body["spec"]["replicas"] == 2))?;
+
+    admin.post("/api/v1/namespaces", &named("doomed"))?.ok()?;
+    person("founder")?.post("/api/v1/namespaces/doomed/secrets", &secret("tenant"))?.ok()?;
+    person("remover")?.delete("/api/v1/namespaces/doomed")?.ok()?;
 
     helm::write_chart(base, 0)?;
     for (name, command) in
@@ -144,6 +167,7 @@ fn happen(level: Level) -> Result<Incident> {
         scaled_pod,
         rolled_pod,
         collected_pod,
+        contested_pods,
         tokens: callers.iter().filter_map(|caller| caller.credential.token.clone()).collect(),
     })
 }

@@ -65,6 +65,16 @@ fn an_audit_id_that_a_caller_repeats_hides_nothing() -> Result<()> {
 }
 
 #[test]
+fn times_that_a_spreadsheet_rounded_give_way_to_exact_ones() -> Result<()> {
+    let events = [deletion("ann", "s", "01T10:00:42")];
+    let desk = Desk::new()?;
+    says(&desk.import(providers::aks_csv(&events, b';', "%d.%m.%Y %H:%M"), "")?, &["no exact time for 1 event"]);
+    says(&desk.import(lines(&events), "")?, &["Added 0 records"]);
+    assert_eq!(desk.log("")?, Desk::with(lines(&events), "")?.log("")?);
+    Ok(())
+}
+
+#[test]
 fn a_long_silence_is_a_gap() -> Result<()> {
     let events = ["01T10:00:00", "01T10:50:00", "03T10:00:00"].map(|when| deletion("ann", "s", when));
     let desk = Desk::with(lines(&events), "")?;
@@ -107,9 +117,9 @@ fn a_saved_history_comes_back_whole() -> Result<()> {
         let question = format!("pod/{} -n shop --until {until} -o json", incident.scaled_pod);
         assert_eq!(desk.ask(&question)?, output(whodid(&question)?.arg("--data-dir").arg(store))?);
     }
-    // What was filtered, or has no coverage records, proves no more than a log.
-    for filters in ["--coverage --user remover", "--coverage --tail 3", ""] {
-        let desk = Desk::with(lines(&log_of(&incident.agent, filters)?), "")?;
+    // What was filtered, has lost a line, or has no coverage records, proves no more than a log.
+    for (filters, lost) in [("--coverage --user remover", 0), ("--coverage --tail 3", 0), ("", 0), ("--coverage", 1)] {
+        let desk = Desk::with(lines(&log_of(&incident.agent, filters)?[lost..]), "")?;
         let codes = desk.json("secret/app-secret -n shop")?["coverage"]["limitCodes"].take();
         assert!(codes.as_array().unwrap().contains(&json!("unknown-policy")), "{filters}: {codes}");
     }

@@ -1,8 +1,9 @@
 //! Gathers records into portions, with the recording policy, redaction and coverage applied.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Result, bail};
+use uuid::Uuid;
 
 use super::spans::{Spans, node_of};
 use crate::{
@@ -12,11 +13,11 @@ use crate::{
         imported::{self, Imported, Portion, Timing},
         policy::Policy,
     },
-    record::{End, Origin, Record, Request, Source, Stretch, TEXT_BYTES},
+    record::{End, Origin, Record, Request, Source, Stretch, TEXT_BYTES, Time},
 };
 
 /// A portion is handed over at this weight of records, or after this many events.
-const PORTION_WEIGHT: usize = 8 << 20;
+const PORTION_WEIGHT: usize = 12 << 20;
 const PORTION_EVENTS: usize = 100_000;
 
 /// Nothing more can be imported, whichever file comes next.
@@ -38,6 +39,9 @@ pub struct Collector<'o> {
     /// The times of saved records, and the coverage records that came with them.
     saved_spans: Spans,
     saved_coverage: Vec<Stretch>,
+    /// Those of the file that is being read, and how many other saved records it has had.
+    file_coverage: HashMap<Uuid, Stretch>,
+    file_records: u64,
     hand_over: &'o mut dyn FnMut(Portion) -> Result<()>,
 }
 
@@ -61,12 +65,14 @@ impl<'o> Collector<'o> {
             spans: Spans::default(),
             saved_spans: Spans::default(),
             saved_coverage: vec![],
+            file_coverage: HashMap::new(),
+            file_records: 0,
             hand_over,
         }
     }
 
-    /// Where an event with these names in its envelope is from.
-    pub fn origin(&mut self, cluster: Option<&str>, node: Option<&str>) -> Result<Origin> {
+    /// The next event has these names in its envelope.
+    pub fn move_to(&mut self, cluster: Option<&str>, node: Option<&str>) -> Result<()> {
         if let Some(given) = &self.given_cluster {
             if let Some(name) = cluster
                 && let first = self.renamed_cluster.get_or_insert_with(|| name.into())
@@ -82,21 +88,30 @@ impl<'o> Collector<'o> {
         if *self.origin.node != *node {
             self.origin.node = usable(node);
         }
-        Ok(self.origin.clone())
+        Ok(())
     }
 
-    /// Gives the request back if the policy wants it. Either way the log covers its time.
-    pub fn wanted(&mut self, mut request: Request) -> Option<Request> {
+    pub fn origin(&self) -> Origin {
+        self.origin.clone()
+    }
+
+    /// The log has an event at this time.
+    pub fn cover(&mut self, time: Time) {
         self.events += 1;
-        self.spans.note(Source::Audit, request.origin.cluster.as_ref(), request.time);
-        // An early stage is judged as a success, or it would stay behind where its answer is left out.
+        self.spans.note(Source::Audit, self.origin.cluster.as_ref(), time);
+    }
+
+    pub fn wants_reads(&self) -> bool {
+        self.policy.wants_reads()
+    }
+
+    /// An early stage is judged as a success, or it would stay behind where its answer is left out.
+    pub fn wants(&self, request: &mut Request) -> bool {
         let status = request.status;
         request.status = status.or(Some(200));
-        match Record::Request(request) {
-            record if !self.policy.keeps(&record) => None,
-            Record::Request(request) => Some(Request { status, ..request }),
-            _ => None,
-        }
+        let is_wanted = self.policy.keeps_request(request);
+        request.status = status;
+        is_wanted
     }
 
     pub fn add_event(&mut self, mut request: Request, timing: Timing) {
@@ -119,18 +134,38 @@ impl<'o> Collector<'o> {
             Record::Gap(gap) => gap.ongoing = false,
             Record::Coverage(stretch) => {
                 stretch.end.get_or_insert(End::Stopped);
-                self.weight += 1024;
-                self.saved_coverage.retain(|earlier| earlier.id != stretch.id || earlier.to > stretch.to);
-                self.saved_coverage.push(stretch.clone());
-                return self.portion.coverage.push(stretch.clone());
+                // A capture prints a stretch again as it grows. Two saves of it may also be of different periods.
+                let is_known = |known: &Stretch| known.from == stretch.from && known.policy == stretch.policy;
+                let key = self.file_coverage.get(&stretch.id).is_none_or(is_known).then_some(stretch.id);
+                let kept =
+                    self.file_coverage.entry(key.unwrap_or_else(Uuid::new_v4)).or_insert_with(|| stretch.clone());
+                if stretch.to >= kept.to {
+                    kept.clone_from(stretch);
+                }
+                return;
             }
         }
+        self.file_records += 1;
         self.push(record, Timing::Exact);
+    }
+
+    /// Takes the word of the file's coverage records, unless it lacks records. Says whether it does.
+    pub fn end_file(&mut self, has_lost_records: bool) -> bool {
+        let read = std::mem::take(&mut self.file_records);
+        let mut stretches: Vec<_> = self.file_coverage.drain().map(|(_, stretch)| stretch).collect();
+        let is_short =
+            stretches.iter().any(|stretch| has_lost_records || stretch.printed_with.is_some_and(|count| count > read));
+        for stretch in stretches.iter_mut().filter(|_| is_short) {
+            stretch.policy = Policy::of(stretch).unwrap_or_default().after_unknown().to_json();
+        }
+        self.portion.coverage.extend(stretches.iter().cloned());
+        self.saved_coverage.extend(stretches);
+        is_short
     }
 
     fn push(&mut self, record: Record, timing: Timing) {
         self.weight += record.weight();
-        self.portion.records.push(Imported { record, timing });
+        self.portion.records.push(Imported { record: Arc::new(record), timing });
     }
 
     pub fn hand_over_if_full(&mut self) -> Result<()> {

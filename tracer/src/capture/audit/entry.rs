@@ -50,6 +50,27 @@ pub enum Field {
 impl Field {
     /// A key or a column's heading, in any letter case.
     pub fn of(key: &str) -> Option<Self> {
+        // Nearly every key is one of an Event's, as the server spells it.
+        Some(match key {
+            "apiVersion" | "level" => return None,
+            "kind" => Self::Kind,
+            "auditID" => Self::AuditId,
+            "stage" => Self::Stage,
+            "requestURI" => Self::Uri,
+            "verb" => Self::Verb,
+            "user" => Self::User,
+            "sourceIPs" => Self::SourceIps,
+            "userAgent" => Self::UserAgent,
+            "objectRef" => Self::Object,
+            "responseStatus" => Self::Status,
+            "requestReceivedTimestamp" => Self::Received,
+            "stageTimestamp" => Self::StageTime,
+            "annotations" => Self::Annotations,
+            _ => return Self::of_any_spelling(key),
+        })
+    }
+
+    fn of_any_spelling(key: &str) -> Option<Self> {
         let mut buffer = [0; 24];
         let lower = buffer.get_mut(..key.len())?;
         lower.copy_from_slice(key.as_bytes());
@@ -71,8 +92,10 @@ impl Field {
             b"stagetimestamp" | b"stagereceivedtime" => Self::StageTime,
             b"annotations" => Self::Annotations,
             b"timestamp" | b"@timestamp" | b"time" | b"timegenerated" => Self::Time,
-            b"message" | b"@message" | b"short_message" | b"properties" | b"log" | b"log_s" => Self::Message,
-            b"items" | b"events" | b"logevents" | b"records" | b"results" | b"entries" => Self::List,
+            b"message" | b"@message" | b"short_message" | b"properties" | b"log" | b"log_s" | b"_source" => {
+                Self::Message
+            }
+            b"items" | b"events" | b"logevents" | b"records" | b"results" | b"entries" | b"hits" => Self::List,
             b"category" => Self::Category,
             b"logstream" | b"logstreamname" | b"@logstream" => Self::Stream,
             b"pod" | b"pod_s" | b"podname" => Self::Node,
@@ -96,7 +119,11 @@ pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// The text of a JSON string.
 pub fn text(value: &RawValue) -> Option<Cow<'_, str>> {
-    serde_json::from_str(value.get()).ok().map(|Text(text)| text)
+    let inner = value.get().strip_prefix('"')?.strip_suffix('"')?;
+    match memchr::memchr(b'\\', inner.as_bytes()) {
+        None => Some(inner.into()),
+        Some(_) => serde_json::from_str(value.get()).ok().map(|Text(text)| text),
+    }
 }
 
 #[derive(Default)]
@@ -108,16 +135,16 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// The object that `json` begins with, and its length.
-    pub fn first_in(json: &'a [u8]) -> serde_json::Result<(Self, usize)> {
-        let mut values = serde_json::Deserializer::from_slice(json).into_iter();
+    pub fn first_in(json: &'a str) -> serde_json::Result<(Self, usize)> {
+        let mut values = serde_json::Deserializer::from_str(json).into_iter();
         let entry = values.next().transpose()?.unwrap_or_default();
         Ok((entry, values.byte_offset()))
     }
 
     /// As much of the object that `json` begins with as is there.
-    pub fn salvage(json: &'a [u8]) -> Self {
+    pub fn salvage(json: &'a str) -> Self {
         let mut entry = Self::default();
-        entry.is_cut = serde_json::Deserializer::from_slice(json).deserialize_map(&mut entry).is_err();
+        entry.is_cut = serde_json::Deserializer::from_str(json).deserialize_map(&mut entry).is_err();
         entry
     }
 
@@ -139,7 +166,7 @@ impl<'a> Entry<'a> {
         let raw = self.raw(field)?;
         let json = if raw.get().starts_with('"') { text(raw)? } else { raw.get().into() };
         // Azure's command line prints an empty cell as Python does.
-        (!matches!(json.trim(), "" | "null" | "None")).then_some(json)
+        (!matches!(json.trim_ascii(), "" | "null" | "None")).then_some(json)
     }
 
     /// `None` also if it is not a `T`.

@@ -81,6 +81,15 @@ pub fn is_event(entry: &Entry) -> bool {
     entry.has(Field::Verb) && (entry.has(Field::AuditId) || entry.has(Field::Stage))
 }
 
+/// Whether it is surely a read that was not refused, and no exec or the like.
+pub fn is_allowed_read(entry: &Entry) -> bool {
+    let has = |field, text: &str| entry.raw(field).is_some_and(|json| json.get().contains(text));
+    matches!(entry.text(Field::Verb).as_deref(), Some("get" | "list" | "watch"))
+        && !has(Field::Status, "40")
+        && !has(Field::Object, "subresource")
+        && (entry.has(Field::Object) || !entry.is_cut)
+}
+
 /// All that the recording policy goes by.
 pub fn outline(entry: &Entry) -> Request {
     let target = entry.text(Field::Uri).unwrap_or_default();
@@ -122,7 +131,9 @@ pub fn fill_in(request: &mut Request, entry: &Entry, users: &mut Users) -> Optio
     request.audit_id = entry.text(Field::AuditId).unwrap_or_default().into();
     request.client.user_agent = entry.text(Field::UserAgent).unwrap_or_default().into();
     // Only the last is the connection's. The caller can choose the others.
-    let addresses = entry.parse::<Vec<String>>(Field::SourceIps).unwrap_or_default();
+    let addresses = entry.json(Field::SourceIps);
+    let addresses: Vec<&str> =
+        addresses.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     if let Some((last, forwarded)) = addresses.split_last() {
         request.client.address = address(last);
         request.client.forwarded_for = forwarded.iter().filter_map(|text| address(text)).collect();
@@ -130,7 +141,8 @@ pub fn fill_in(request: &mut Request, entry: &Entry, users: &mut Users) -> Optio
     if entry.is_cut {
         request.mark_truncated(CUT_EVENT);
     }
-    let annotations = entry.json(Field::Annotations);
+    let is_telling = |json: &Cow<str>| json.contains("true") || json.contains("forbid");
+    let annotations = entry.json(Field::Annotations).filter(is_telling);
     annotate(request, &annotations.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default());
     if request.verb.is_write() {
         let (asked, answer) = (entry.json(Field::RequestBody), entry.json(Field::ResponseBody));

@@ -24,7 +24,9 @@ const LONGEST_SKIPPED: usize = 256 << 20;
 /// The part of the stream that is in memory.
 struct Window<R> {
     input: R,
-    bytes: Vec<u8>,
+    text: String,
+    /// What has been read and is not in `text` yet: the start of a character.
+    pending: Vec<u8>,
     start: usize,
     /// The number of the line that `start` is in.
     line: u64,
@@ -33,43 +35,47 @@ struct Window<R> {
 }
 
 impl<R: Read> Window<R> {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.start..]
+    fn rest(&self) -> &str {
+        &self.text[self.start..]
     }
 
     fn advance(&mut self, length: usize) {
-        self.line += memchr::memchr_iter(b'\n', &self.rest()[..length]).count() as u64;
+        self.line += memchr::memchr_iter(b'\n', &self.rest().as_bytes()[..length]).count() as u64;
         self.start += length;
     }
 
     /// Reads more, and says whether there was any. There is none past the limit.
     fn grow(&mut self) -> bool {
         let had = self.rest().len();
-        let wanted = had.max(CHUNK).min(LONGEST_ENTRY - had);
+        let wanted = had.max(CHUNK).min(LONGEST_ENTRY.saturating_sub(had));
         if self.ending.is_some() || wanted == 0 {
             return false;
         }
-        self.bytes.drain(..std::mem::take(&mut self.start));
-        self.bytes.reserve_exact(wanted);
-        match self.input.by_ref().take(wanted as u64).read_to_end(&mut self.bytes) {
+        self.text.drain(..std::mem::take(&mut self.start));
+        match self.input.by_ref().take(wanted as u64).read_to_end(&mut self.pending) {
             Ok(length) if length == wanted => {}
             ending => self.ending = Some(ending.map(drop)),
         }
-        self.bytes.len() > had
+        let whole = str::from_utf8(&self.pending)
+            .unwrap_or_else(|_| self.pending.utf8_chunks().next().map_or("", |chunk| chunk.valid()));
+        self.text.reserve_exact(whole.len());
+        self.text += whole;
+        self.pending.drain(..self.text.len() - had);
+        self.text.len() > had || self.ending.is_none()
     }
 
     /// Moves to the next byte that matters, and gives it.
     fn skip_space(&mut self, is_in_list: bool) -> Option<u8> {
         loop {
-            let is_space = |byte: &&u8| byte.is_ascii_whitespace() || (is_in_list && **byte == b',');
-            self.advance(self.rest().iter().take_while(is_space).count());
+            let is_space = |byte: &u8| byte.is_ascii_whitespace() || (is_in_list && *byte == b',');
+            self.advance(self.rest().bytes().take_while(is_space).count());
             if self.rest().len() < LOOK_AHEAD && self.grow() {
                 continue;
             }
             // Files that were joined each bring their byte-order mark.
-            match self.rest().strip_prefix("\u{feff}".as_bytes()) {
+            match self.rest().strip_prefix('\u{feff}') {
                 Some(_) => self.advance(3),
-                None => return self.rest().first().copied(),
+                None => return self.rest().bytes().next(),
             }
         }
     }
@@ -77,9 +83,9 @@ impl<R: Read> Window<R> {
     /// The length of the rest of the line, or `None` if that is past the limit.
     fn line_length(&mut self) -> Option<usize> {
         loop {
-            match memchr::memchr(b'\n', self.rest()) {
+            match memchr::memchr(b'\n', self.rest().as_bytes()) {
                 None if self.grow() => {}
-                None => return Some(self.rest().len()).filter(|length| *length < LONGEST_ENTRY),
+                None => return Some(self.rest().len()).filter(|_| self.ending.is_some()),
                 found => return found,
             }
         }
@@ -116,7 +122,7 @@ struct Splitter<'u, 'o, R> {
 }
 
 pub fn read(input: impl Read, unwrapper: &mut Unwrapper) -> Result<()> {
-    let window = Window { input, bytes: vec![], start: 0, line: 1, ending: None };
+    let window = Window { input, text: String::new(), pending: vec![], start: 0, line: 1, ending: None };
     let mut splitter = Splitter { window, unwrapper, lists: vec![], damaged_until: 0 };
     while let Some(byte) = splitter.window.skip_space(!splitter.lists.is_empty()) {
         splitter.unwrapper.move_to(splitter.window.line)?;
@@ -137,13 +143,22 @@ pub fn read(input: impl Read, unwrapper: &mut Unwrapper) -> Result<()> {
 }
 
 /// The head of an object up to its list of entries, and the length of that head.
-fn head_of_wrapper(json: &[u8], outer: &Envelope) -> Option<(Envelope, usize)> {
-    memchr::memchr_iter(b'[', &json[..json.len().min(LOOK_AHEAD)]).take(8).find_map(|at| {
-        let closed = [&json[..=at], b"]}"].concat();
+fn head_of_wrapper(json: &str, outer: &Envelope) -> Option<(Envelope, usize)> {
+    memchr::memchr_iter(b'[', &json.as_bytes()[..json.len().min(LOOK_AHEAD)]).take(8).find_map(|at| {
+        let closed = [&json[..=at], "]}"].concat();
         let (head, length) = Entry::first_in(&closed).ok()?;
         let is_wrapper = length == closed.len() && head.has(Field::List) && !head.has(Field::Verb);
         is_wrapper.then(|| (outer.around(&head), at + 1))
     })
+}
+
+/// Where a whole event begins that ends the line of a cut one, as when a server dies in a write and then goes on.
+fn glued_event(line: &str) -> Option<usize> {
+    const START: &str = r#"{"kind":"Event","apiVersion":"audit.k8s.io/"#;
+    let start = memchr::memmem::rfind(line.as_bytes(), START.as_bytes())
+        .filter(|start| *start > 0 && line.starts_with(&START[..START.len().min(*start)]))?;
+    let (_, length) = Entry::first_in(&line[start..]).ok()?;
+    line[start + length..].trim_ascii().is_empty().then_some(start)
 }
 
 impl<R: Read> Splitter<'_, '_, R> {
@@ -183,7 +198,7 @@ impl<R: Read> Splitter<'_, '_, R> {
     }
 
     fn bracket(&mut self) -> Result<()> {
-        let after = self.window.rest()[1..].trim_ascii_start();
+        let after = self.window.rest().as_bytes()[1..].trim_ascii_start();
         let first_key = after.strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
         if first_key.is_some_and(|key| key.starts_with(b"\"field\"") || key.starts_with(b"\"value\"")) {
             return self.item();
@@ -202,7 +217,7 @@ impl<R: Read> Splitter<'_, '_, R> {
     fn item(&mut self) -> Result<()> {
         let envelope = self.envelope();
         loop {
-            let mut values = serde_json::Deserializer::from_slice(self.window.rest()).into_iter::<&RawValue>();
+            let mut values = serde_json::Deserializer::from_str(self.window.rest()).into_iter::<&RawValue>();
             let error = match values.next().transpose() {
                 Ok(value) => {
                     let length = values.byte_offset();
@@ -225,8 +240,8 @@ impl<R: Read> Splitter<'_, '_, R> {
             if self.window.rest().len() < CHUNK {
                 self.window.grow();
             }
-            let mut values =
-                serde_json::Deserializer::from_reader(OPENING.chain(self.window.rest())).into_iter::<IgnoredAny>();
+            let mut values = serde_json::Deserializer::from_reader(OPENING.chain(self.window.rest().as_bytes()))
+                .into_iter::<IgnoredAny>();
             if let Some(Ok(_)) = values.next() {
                 let length = values.byte_offset() - OPENING.len();
                 self.window.advance(length);
@@ -237,7 +252,9 @@ impl<R: Read> Splitter<'_, '_, R> {
     fn line(&mut self) -> Result<()> {
         let envelope = self.envelope();
         if let Some(length) = self.window.line_length() {
-            self.unwrapper.line(&self.window.rest()[..length], &envelope)?;
+            let line = &self.window.rest()[..length];
+            let (first, glued) = line.split_at(glued_event(line).unwrap_or(length));
+            [first, glued].into_iter().try_for_each(|text| self.unwrapper.line(text, &envelope))?;
             self.window.advance(length);
             return Ok(());
         }

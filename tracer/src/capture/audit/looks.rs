@@ -32,6 +32,7 @@ pub fn describe(head: &str) -> String {
             ("Kubernetes Events, as `kubectl get events` lists them", "; those are no audit log")
         }
         () if has("audit.k8s.io") && has("Policy") => ("an audit policy", "; import the log that the server writes"),
+        () if first.contains("protoPayload.") => ("the Logs Explorer's CSV", "; download the entries as JSON"),
         () if has("protoPayload") => ("another Google service's log", "; ask for resource.type=\"k8s_cluster\""),
         () if (has("@timestamp") || has("\"field\":")) && !has("@message") => {
             ("a result of Logs Insights without @message", "; add that to the query's fields")
@@ -39,9 +40,10 @@ pub fn describe(head: &str) -> String {
         () if has("\"coverage\":{") => {
             ("one of whodid's answers", "; save records with `whodid log -o json --coverage`")
         }
-        () if has("\"auditID\"") || has("AuditId") => {
-            ("audit events that lack a verb, a user or a time", "; export them whole")
-        }
+        () if has("auditID") || has("AuditId") => (
+            "audit events in a shape that is not read, or with no verb, user or time",
+            "; export them whole, as JSON and with no colours",
+        ),
         () if first.starts_with('<') => ("HTML or XML", "; the download may have failed"),
         () if first.starts_with(['{', '[']) => ("JSON of another kind", ""),
         () if first.matches([',', ';', '\t']).count() >= 2 => {
@@ -50,5 +52,5 @@ pub fn describe(head: &str) -> String {
         () if has("apiVersion:") => ("YAML of another kind", ""),
         () => ("plain text", ""),
     };
-    format!("looks like {looks}, beginning `{}`{advice}", beginning(first.as_bytes()))
+    format!("looks like {looks}, and begins: {}{advice}", beginning(first))
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// A skipped line is shown up to this many characters. A body comes later in an event than this.
+use serde::de::IgnoredAny;
+
+/// A skipped line is shown up to this many characters.
 const SHOWN: usize = 80;
 
 /// Why a line or an entry gave no record.
@@ -30,6 +32,11 @@ pub struct Report {
     pub events: u64,
     /// whodid's own records.
     pub saved_records: u64,
+    pub coverage_records: u64,
+    /// A saved history that has fewer records than it was saved with.
+    pub first_partial_save: Option<String>,
+    /// The whole events that were kept with no exact time.
+    pub rough: u64,
     /// The events that the recording policy did not want.
     pub left_out: u64,
     /// The events that were kept although they break off.
@@ -42,9 +49,22 @@ pub struct Report {
     pub failures: Vec<String>,
 }
 
-pub fn beginning(text: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&text[..text.len().min(4 * SHOWN + 4)]);
-    let mut words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+/// The start of a line, for a message. It may be a piece of a body or a command, so no value in JSON or after `=` is shown.
+pub fn beginning(line: &str) -> String {
+    let text = &line[..line.floor_char_boundary(64 << 10)];
+    let mut words = match serde_json::from_str::<BTreeMap<String, IgnoredAny>>(text) {
+        Ok(object) => format!("JSON with the keys {}", object.into_keys().collect::<Vec<_>>().join(", ")),
+        Err(_) if text.contains('\0') => "binary data, or UTF-16 with no byte-order mark before it".into(),
+        Err(_) if text.contains("\":") || text.contains("\"}") => {
+            let is_led_by_words = |lead: &&str| lead.ends_with(' ') && !lead.contains(['"', '=']);
+            format!(
+                "{}(a piece of JSON)",
+                text.split_once('{').map(|(lead, _)| lead).filter(is_led_by_words).unwrap_or_default()
+            )
+        }
+        Err(_) => text.split_once('=').map_or(text.to_string(), |(lead, _)| format!("{lead}=…")),
+    };
+    words = words.split_whitespace().collect::<Vec<_>>().join(" ");
     if let Some((end, _)) = words.char_indices().nth(SHOWN) {
         words.replace_range(end.., "…");
     }
@@ -54,7 +74,7 @@ pub fn beginning(text: &[u8]) -> String {
 impl Report {
     /// How many entries were of use.
     pub fn found(&self) -> u64 {
-        self.events + self.saved_records
+        self.events + self.saved_records + self.coverage_records
     }
 
     pub fn skipped_count(&self) -> u64 {

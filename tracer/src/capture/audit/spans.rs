@@ -62,6 +62,7 @@ impl Spans {
                 aggregated: false,
                 guarantees: guarantees(source),
                 reach: None,
+                printed_with: None,
                 policy: policy.clone(),
             }));
         }

@@ -92,7 +92,7 @@ pub fn read(mut input: impl Read, layout: &Layout, unwrapper: &mut Unwrapper) ->
             json.clear();
             let cells = columns.iter().filter_map(|(index, name)| Some((name, row.get(*index)?.trim())));
             serde_json::Serializer::new(&mut json).collect_map(cells)?;
-            unwrapper.line(&json, &Envelope::default())?;
+            unwrapper.line(str::from_utf8(&json)?, &Envelope::default())?;
         }
     }
     Ok(())

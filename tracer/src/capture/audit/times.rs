@@ -49,6 +49,13 @@ fn with_date_as(format: &str, text: &str) -> Option<Time> {
     }
 }
 
+/// Whether a time was saved with no part of a second, as spreadsheets do. Old servers wrote such times with a zone.
+pub fn is_rounded(text: &str) -> bool {
+    !text.ends_with('Z')
+        && text.rsplit_once(':').is_some_and(|(_, last)| !last.contains('.'))
+        && text.parse::<Timestamp>().is_err()
+}
+
 impl Clock {
     pub fn new(order: Option<DateOrder>) -> Self {
         Self { order, has_assumed_portal: false, has_seen_day_first: false }

@@ -13,11 +13,11 @@ use super::{
     event::{self, Users},
     gke,
     report::{self, Report, Skip, Skipped},
-    times::{Clock, DateOrder},
+    times::{self, Clock, DateOrder},
 };
 use crate::{
     pipeline::imported::{CUT_EVENT, CUT_TIME, Timing},
-    record::{Request, Time},
+    record::{Record, Request, Time},
 };
 
 /// The most lists and envelopes around an event.
@@ -44,6 +44,8 @@ struct File {
     last_time: Option<Time>,
     /// Cut events that came before any time did.
     untimed: Vec<Request>,
+    /// One of whodid's own records in it could not be read.
+    has_lost_records: bool,
 }
 
 /// A cell of a row of Logs Insights.
@@ -57,7 +59,14 @@ struct Cell<'a> {
 
 impl File {
     fn new(name: &str, order: Option<DateOrder>) -> Self {
-        Self { name: name.into(), line: 1, clock: Clock::new(order), last_time: None, untimed: vec![] }
+        Self {
+            name: name.into(),
+            line: 1,
+            clock: Clock::new(order),
+            last_time: None,
+            untimed: vec![],
+            has_lost_records: false,
+        }
     }
 
     fn time(&mut self, text: Option<&str>) -> Result<Option<Time>> {
@@ -85,7 +94,10 @@ impl<'o> Unwrapper<'o> {
 
     pub fn end_file(&mut self) {
         for request in std::mem::take(&mut self.file.untimed) {
-            self.skip(Skip::NoTime, format!("the event {}", request.audit_id).as_bytes());
+            self.skip(Skip::NoTime, format!("the event {}", request.audit_id).as_str());
+        }
+        if self.collector.end_file(self.file.has_lost_records) {
+            self.report.first_partial_save.get_or_insert_with(|| self.file.name.clone());
         }
     }
 
@@ -103,7 +115,8 @@ impl<'o> Unwrapper<'o> {
         self.collector.hand_over_if_full()
     }
 
-    pub fn skip(&mut self, why: Skip, text: &[u8]) {
+    pub fn skip(&mut self, why: Skip, text: &str) {
+        self.file.has_lost_records |= why == Skip::BadRecord;
         let File { name, line, .. } = &self.file;
         let first = || Skipped { count: 0, place: format!("{name}:{line}"), beginning: report::beginning(text) };
         self.report.skipped.entry(why).or_insert_with(first).count += 1;
@@ -115,9 +128,9 @@ impl<'o> Unwrapper<'o> {
     }
 
     /// A line, or the text in an envelope. It may have words before its JSON, and that may break off.
-    pub fn line(&mut self, text: &[u8], outer: &Envelope) -> Result<()> {
-        let start = memchr::memchr(b'{', text).filter(|_| outer.depth < MOST_DEPTH);
-        let opened = start.and_then(|start| Some((start, outer.with_prefix(str::from_utf8(&text[..start]).ok()?)?)));
+    pub fn line(&mut self, text: &str, outer: &Envelope) -> Result<()> {
+        let start = text.find('{').filter(|_| outer.depth < MOST_DEPTH);
+        let opened = start.and_then(|start| Some((start, outer.with_prefix(&text[..start])?)));
         match opened {
             Some((start, envelope)) => self.entry(&Entry::salvage(&text[start..]), &text[start..], &envelope),
             None => {
@@ -133,13 +146,13 @@ impl<'o> Unwrapper<'o> {
     pub fn value(&mut self, value: &RawValue, outer: &Envelope) -> Result<()> {
         let json = value.get();
         if !json.starts_with('[') || outer.depth >= MOST_DEPTH {
-            return self.line(entry::text(value).as_deref().unwrap_or(json).as_bytes(), outer);
+            return self.line(entry::text(value).as_deref().unwrap_or(json), outer);
         }
         let inner = Envelope { depth: outer.depth + 1, ..outer.clone() };
         match serde_json::from_str::<Vec<Cell>>(json) {
             Ok(cells) if !cells.is_empty() => {
                 let row: BTreeMap<_, _> = cells.into_iter().map(|cell| (cell.field.0, cell.value)).collect();
-                self.line(&serde_json::to_vec(&row)?, &inner)
+                self.line(&serde_json::to_string(&row)?, &inner)
             }
             _ => serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().try_for_each(|item| {
                 self.value(item, &inner)?;
@@ -149,7 +162,7 @@ impl<'o> Unwrapper<'o> {
     }
 
     /// `json` is the text of `entry`.
-    pub fn entry(&mut self, entry: &Entry, json: &[u8], outer: &Envelope) -> Result<()> {
+    pub fn entry(&mut self, entry: &Entry, json: &str, outer: &Envelope) -> Result<()> {
         let is_saved = entry.has(Field::Schema)
             && entry
                 .text(Field::Kind)
@@ -171,31 +184,37 @@ impl<'o> Unwrapper<'o> {
         }
     }
 
-    fn saved(&mut self, json: &[u8]) {
-        match serde_json::from_slice::<crate::record::Record>(json) {
+    fn saved(&mut self, json: &str) {
+        match serde_json::from_str::<Record>(json) {
             Ok(record) if record.time() != Time::default() && record.id().is_none_or(|id| !id.is_nil()) => {
-                self.report.saved_records += 1;
+                *if record.is_counted() {
+                    &mut self.report.saved_records
+                } else {
+                    &mut self.report.coverage_records
+                } += 1;
                 self.collector.add_saved(record);
             }
             _ => self.skip(Skip::BadRecord, json),
         }
     }
 
-    fn event(&mut self, entry: &Entry, json: &[u8], envelope: &Envelope) -> Result<()> {
-        let mut request = event::outline(entry);
-        request.origin = self.collector.origin(envelope.cluster.as_deref(), envelope.node.as_deref())?;
-        let mut own = self.file.time(entry.json(Field::Received).as_deref())?;
-        if own.is_none() && entry.has(Field::Kind) {
+    fn event(&mut self, entry: &Entry, json: &str, envelope: &Envelope) -> Result<()> {
+        self.collector.move_to(envelope.cluster.as_deref(), envelope.node.as_deref())?;
+        let received = entry.json(Field::Received);
+        let mut own = self.file.time(received.as_deref())?;
+        let rough = own.take_if(|_| received.as_deref().is_some_and(times::is_rounded));
+        if received.is_none() && entry.has(Field::Kind) {
             // Events from before Kubernetes 1.8 have only this.
             own = self.file.time(entry.json(Field::Time).as_deref())?;
         }
-        let time = match own {
-            Some(_) => own,
+        let time = match own.or(rough) {
+            Some(time) => Some(time),
             None => self.file.time(envelope.time.as_deref())?.or(self.file.last_time.filter(|_| entry.is_cut)),
         };
         let timing = if own.is_some() { Timing::Exact } else { Timing::Near };
         let Some(time) = time else {
             let can_wait = entry.is_cut && self.file.untimed.len() < MOST_UNTIMED;
+            let mut request = Request { origin: self.collector.origin(), ..event::outline(entry) };
             match event::fill_in(&mut request, entry, &mut self.users) {
                 Some(()) if can_wait => self.file.untimed.push(request),
                 Some(()) => self.skip(Skip::NoTime, json),
@@ -203,7 +222,18 @@ impl<'o> Unwrapper<'o> {
             }
             return Ok(());
         };
-        let Some(mut request) = self.wanted(Request { time, ..request }) else { return Ok(()) };
+        self.note_event(time);
+        // Most of a log is such reads, so they are left out before anything is made of them.
+        if !self.collector.wants_reads() && event::is_allowed_read(entry) {
+            self.report.left_out += 1;
+            return Ok(());
+        }
+        let mut request = event::outline(entry);
+        request.time = time;
+        request.origin = self.collector.origin();
+        if !self.wants(&mut request) {
+            return Ok(());
+        }
         if event::fill_in(&mut request, entry, &mut self.users).is_none() {
             self.report.events -= 1;
             self.skip(Skip::NoUser, json);
@@ -220,12 +250,14 @@ impl<'o> Unwrapper<'o> {
         Ok(())
     }
 
-    fn gke(&mut self, entry: &Entry, json: &[u8]) -> Result<()> {
+    fn gke(&mut self, entry: &Entry, json: &str) -> Result<()> {
         let time = self.file.time(entry.json(Field::Time).as_deref())?;
         match (gke::map(entry, time.unwrap_or_default()), time) {
-            (Some(gke::Mapped { request, cluster, timing }), Some(_)) => {
-                let origin = self.collector.origin(cluster.as_deref(), None)?;
-                if let Some(request) = self.wanted(Request { origin, ..request }) {
+            (Some(gke::Mapped { mut request, cluster, timing }), Some(time)) => {
+                self.collector.move_to(cluster.as_deref(), None)?;
+                self.note_event(time);
+                request.origin = self.collector.origin();
+                if self.wants(&mut request) {
                     self.add(request, timing);
                 }
             }
@@ -235,23 +267,30 @@ impl<'o> Unwrapper<'o> {
         Ok(())
     }
 
-    /// Counts an event, and gives it back if it is to be kept.
-    fn wanted(&mut self, request: Request) -> Option<Request> {
-        self.file.last_time = Some(request.time);
-        for mut untimed in std::mem::take(&mut self.file.untimed) {
+    /// The log covers this time, whether or not the event is kept.
+    fn note_event(&mut self, time: Time) {
+        self.report.events += 1;
+        self.collector.cover(time);
+        self.file.last_time = Some(time);
+        while let Some(mut untimed) = self.file.untimed.pop() {
+            self.report.events += 1;
+            untimed.time = time;
             untimed.mark_truncated(CUT_TIME);
-            if let Some(timed) = self.wanted(Request { time: request.time, ..untimed }) {
-                self.add(timed, Timing::Near);
+            if self.wants(&mut untimed) {
+                self.add(untimed, Timing::Near);
             }
         }
-        self.report.events += 1;
-        let wanted = self.collector.wanted(request);
-        self.report.left_out += u64::from(wanted.is_none());
-        wanted
+    }
+
+    fn wants(&mut self, request: &mut Request) -> bool {
+        let is_wanted = self.collector.wants(request);
+        self.report.left_out += u64::from(!is_wanted);
+        is_wanted
     }
 
     fn add(&mut self, request: Request, timing: Timing) {
         self.report.cut += u64::from(request.is_truncated(CUT_EVENT));
+        self.report.rough += u64::from(request.is_truncated(CUT_TIME) && !request.is_truncated(CUT_EVENT));
         self.collector.add_event(request, timing);
     }
 }

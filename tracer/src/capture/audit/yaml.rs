@@ -36,7 +36,7 @@ fn hand_over(document: &str, unwrapper: &mut Unwrapper) -> Result<()> {
     match serde_saphyr::from_str::<serde_json::Value>(document) {
         Ok(value) => unwrapper.value(&serde_json::value::to_raw_value(&value)?, &Envelope::default()),
         Err(_) => {
-            unwrapper.skip(Skip::Other, first.as_bytes());
+            unwrapper.skip(Skip::Other, first);
             Ok(())
         }
     }

@@ -114,12 +114,16 @@ impl Policy {
 
     /// Gaps and changes with no request are always kept.
     pub fn keeps(&self, record: &Record) -> bool {
-        record.request().is_none_or(|request| match self {
+        record.request().is_none_or(|request| self.keeps_request(request))
+    }
+
+    pub fn keeps_request(&self, request: &Request) -> bool {
+        match self {
             Self::Writes => is_notable(request),
             Self::All => true,
-            Self::Unknown(known) => known.keeps(record),
+            Self::Unknown(known) => known.keeps_request(request),
             Self::Audit(rules) => rules.iter().find(|rule| rule.matches(request)).is_some_and(audit::Rule::records),
-        })
+        }
     }
 }
 

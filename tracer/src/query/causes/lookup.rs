@@ -25,6 +25,15 @@ enum Key {
     Named(ObjectKey),
 }
 
+/// What the records can say of the time between two events.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Evidence {
+    Whole,
+    /// They are from a log, which never shows that nothing else happened, but the two came close together.
+    Log,
+    Holed,
+}
+
 pub struct Lookup<'a> {
     pub archives: &'a mut Archives,
     /// Nothing later than this is of interest.
@@ -80,54 +89,58 @@ impl<'a> Lookup<'a> {
         Ok(self.remembered.entry(key).or_insert(events.into()).clone())
     }
 
-    /// Whether a write to the type of either event, or what it changed, may have gone unrecorded between the two.
-    pub fn may_have_missed(&mut self, earlier: &Event, later: &Event) -> Result<bool> {
-        let ty = |event: &Event| Type::new(&event.object.group, &event.object.resource);
-        let filter = Filter {
-            types: vec![ty(earlier), ty(later)],
-            namespaces: [earlier, later].map(|event| Pattern::Is(event.object.namespace.clone())).into(),
-            lacking_changes: true,
-            ..Filter::default()
-        };
-        let from = earlier.began.time.min(later.began.time);
-        let between = filter.between(Some(from), Some(earlier.time.max(later.time))).doing(&Action::CHANGES);
-        let coverage = Coverage::of(self.archives, &between, Claim::Attempts);
+    /// How well the writes to the type of either event, and what they changed, were recorded between the two.
+    pub fn evidence_between(&self, earlier: &Event, later: &Event) -> Evidence {
+        let filter = Filter { lacking_changes: true, ..between(earlier, later) };
+        let coverage = Coverage::of(self.archives, &filter, Claim::Attempts);
         let is_from_log = coverage.limits.contains(&Limit::UnknownPolicy);
-        let hides_writes = |limit: &Limit| {
-            let is_of_every_log =
-                matches!(limit, Limit::UnknownPolicy | Limit::UnknownFields { .. } | Limit::UnprovenWrites { .. });
-            !(is_from_log && is_of_every_log)
-                && !matches!(
-                    limit,
-                    Limit::Dropped { .. }
-                    | Limit::BeginsLate { .. }
-                    | Limit::ServersNotCounted { .. }
-                    | Limit::OtherCluster
-                    // A stored change that it hid is a gap.
-                    | Limit::Narrowed
-                )
+        let hides_writes = |limit: &Limit| match limit {
+            Limit::UnknownPolicy | Limit::UnknownFields { .. } | Limit::UnprovenWrites { .. } => !is_from_log,
+            Limit::Dropped { .. }
+            | Limit::BeginsLate { .. }
+            | Limit::ServersNotCounted { .. }
+            | Limit::OtherCluster => false,
+            // A stored change that it hid is a gap.
+            Limit::Narrowed => false,
+            _ => true,
         };
-        let is_hidden = !coverage.gaps.is_empty() || coverage.limits.iter().any(hides_writes);
-        Ok(is_hidden || (is_from_log && self.has_rival_in_log(earlier, later, between)?))
+        match () {
+            () if !coverage.gaps.is_empty() || coverage.limits.iter().any(hides_writes) => Evidence::Holed,
+            () if !is_from_log => Evidence::Whole,
+            () if later.time.since(earlier.time) > PROMPTLY => Evidence::Holed,
+            () => Evidence::Log,
+        }
     }
 
-    /// A log never shows that nothing else happened. So the two events must be close, and nobody else may have
-    /// made a write between them whose owners are unknown, since that may be in the family too.
-    fn has_rival_in_log(&mut self, earlier: &Event, later: &Event, between: Filter) -> Result<bool> {
-        if later.time.since(earlier.time) > PROMPTLY {
-            return Ok(true);
-        }
-        let filter = Filter { lacking_changes: false, ..between };
+    /// Whether somebody else made a write between the two whose owners are unknown, and which so may be in their family.
+    pub fn has_unread_rival(&mut self, earlier: &Event, later: &Event) -> Result<bool> {
+        let filter = between(earlier, later);
+        let is_rival = |event: &Event| {
+            // The answer to a scaling has no owners. One of another owner of the same type is no rival.
+            let is_scaling_of_owned =
+                event.subresource() == "scale" && event.object.resource != earlier.object.resource;
+            let is_unread = event.effect().is_none_or(Effect::lacks_owners) || is_scaling_of_owned;
+            let is_routine = event.is_status() || event.subresource() == "binding";
+            is_unread && !is_routine && !event.has_same_actor(earlier) && !event.has_same_actor(later)
+        };
         let mut has_rival = false;
         log::stored(self.archives, &filter, |record| {
-            has_rival |= Event::all_in(&Arc::new(record), &filter).iter().any(|event| {
-                let is_unread = event.effect().is_none_or(Effect::lacks_owners);
-                let is_routine = event.is_status() || event.subresource() == "binding";
-                is_unread && !is_routine && !event.has_same_actor(earlier) && !event.has_same_actor(later)
-            });
+            has_rival |= Event::all_in(&Arc::new(record), &filter).iter().any(is_rival);
             Ok(())
         })?;
         self.fetches += 1;
         Ok(has_rival)
     }
+}
+
+/// Selects the changes to the types of two events, from the one to the other.
+fn between(earlier: &Event, later: &Event) -> Filter {
+    let ty = |event: &Event| Type::new(&event.object.group, &event.object.resource);
+    let filter = Filter {
+        types: vec![ty(earlier), ty(later)],
+        namespaces: [earlier, later].map(|event| Pattern::Is(event.object.namespace.clone())).into(),
+        ..Filter::default()
+    };
+    let from = earlier.began.time.min(later.began.time);
+    filter.between(Some(from), Some(earlier.time.max(later.time))).doing(&Action::CHANGES)
 }

@@ -10,6 +10,7 @@ mod manner;
 mod owned;
 mod past;
 mod removal;
+mod rivals;
 mod workload;
 
 use std::time::Duration;
@@ -18,7 +19,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::lookup::Lookup;
-pub use self::workload::Workload;
+pub use self::{
+    removal::{definition_of, namespace_of},
+    workload::Workload,
+};
 use super::event::Event;
 use crate::{
     archive::Archives,

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     Basis, Step, Unseen,
-    lookup::Lookup,
+    lookup::{Evidence, Lookup},
     manner::{Manner, PROMPTLY},
     past::Past,
     removal::{namespace_of, service_of},
@@ -83,12 +83,8 @@ pub fn echoed(lookup: &mut Lookup, write: &Event) -> Result<Option<Step>> {
     if !write.is_echo(source) {
         return Ok(None);
     }
-    Ok(Some(match source {
-        Some(source)
-            if !is_taint || (source.touches("spec.unschedulable") && !lookup.may_have_missed(source, write)?) =>
-        {
-            Step::link(source, Basis::Object)
-        }
-        _ => Step::unseen(Unseen::Reason),
-    }))
+    let is_sure = |source: &&Event| {
+        !is_taint || (source.touches("spec.unschedulable") && lookup.evidence_between(source, write) == Evidence::Whole)
+    };
+    Ok(Some(source.filter(is_sure).map_or(Step::unseen(Unseen::Reason), |source| Step::link(source, Basis::Object))))
 }

@@ -8,8 +8,9 @@ use super::{
     Basis,
     directive::{Directive, Directives, rise},
     ledger::Ledger,
-    lookup::Lookup,
+    lookup::{Evidence, Lookup},
     manner::{Manner, PROMPTLY},
+    rivals::{self, Rivals},
 };
 use crate::{
     query::event::Event,
@@ -22,6 +23,8 @@ pub struct Past<'e> {
     manner: Manner,
     /// In order. An owned object's event has no directive, and the owner's other events are left out.
     events: Vec<(&'e Event, Option<Directive>)>,
+    /// See [`Rivals::reports`].
+    reports: Vec<&'e Event>,
     /// The owner's next write shows that none of its changes before `write` was missed.
     is_proven_whole: bool,
 }
@@ -61,7 +64,8 @@ impl<'e> Past<'e> {
             }
             known => known.is_some(),
         };
-        Self { write, manner, events, is_proven_whole }
+        let reports = family.iter().filter(|event| is_owner(event) && rivals::is_report(event, write)).collect();
+        Self { write, manner, events, reports, is_proven_whole }
     }
 
     fn is_by_controller(&self, event: &Event) -> bool {
@@ -131,7 +135,7 @@ impl<'e> Past<'e> {
         let mut earlier = self.events.iter().rev().map(|(event, _)| *event).filter(|event| event.precedes(created));
         let deletion = earlier.find(|event| event.object == created.object && event.chose_deletion())?;
         let events = self.events.iter().filter(|(event, _)| event.precedes(deletion)).copied().collect();
-        let then = Self { write: deletion, events, ..*self };
+        let then = Self { write: deletion, events, reports: vec![], ..*self };
         let (reason, _) = then.reason().filter(|_| self.is_by_controller(deletion))?;
         self.starts_rollout(reason).then_some(reason)
     }
@@ -285,8 +289,16 @@ impl<'e> Past<'e> {
     /// The reason, unless another may have gone unrecorded.
     pub fn sure_reason(&self, lookup: &mut Lookup) -> Result<Option<(&'e Event, Basis)>> {
         let Some((event, basis)) = self.reason() else { return Ok(None) };
-        let is_proven = self.is_proven_whole && self.write.action != Action::Created && !event.lacks_old_version();
-        Ok((is_proven || !lookup.may_have_missed(event, self.write)?).then_some((event, basis)))
+        let Self { write, manner, events, reports, .. } = self;
+        let is_sure = match lookup.evidence_between(event, write) {
+            Evidence::Whole => true,
+            Evidence::Holed => self.is_proven_whole && write.action != Action::Created && !event.lacks_old_version(),
+            Evidence::Log => {
+                !Rivals { write, manner: *manner, events, reports }.has_any(event)
+                    && !lookup.has_unread_rival(event, write)?
+            }
+        };
+        Ok(is_sure.then_some((event, basis)))
     }
 }
 

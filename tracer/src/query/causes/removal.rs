@@ -42,14 +42,17 @@ pub fn with_namespace(lookup: &mut Lookup, event: &Event) -> Result<Step> {
     deletion_of(lookup, &namespace_of(&event.object), event, Basis::Namespace, true)
 }
 
-pub fn with_definition(lookup: &mut Lookup, event: &Event) -> Result<Step> {
-    let definition = ObjectKey {
+pub fn definition_of(object: &ObjectKey) -> ObjectKey {
+    ObjectKey {
         group: "apiextensions.k8s.io".into(),
         resource: "customresourcedefinitions".into(),
         namespace: String::new(),
-        name: format!("{}.{}", event.object.resource, event.object.group),
-    };
-    deletion_of(lookup, &definition, event, Basis::Definition, true)
+        name: format!("{}.{}", object.resource, object.group),
+    }
+}
+
+pub fn with_definition(lookup: &mut Lookup, event: &Event) -> Result<Step> {
+    deletion_of(lookup, &definition_of(&event.object), event, Basis::Definition, true)
 }
 
 pub fn with_service(lookup: &mut Lookup, event: &Event) -> Result<Step> {

@@ -16,6 +16,7 @@ impl Assessment<'_> {
             self.coverage.notes.extend(Some(Note::UnknownPolicy).filter(|note| !self.coverage.notes.contains(note)));
             return;
         }
+        self.limit(Limit::UnknownPolicy);
         if from < begins {
             self.limit(Limit::BeginsLate { node: first.origin.node.clone(), begins });
         }

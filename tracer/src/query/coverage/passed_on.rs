@@ -7,7 +7,7 @@ use crate::{
     archive::{Archives, Filter},
     k8s::resources,
     query::{log, relay},
-    record::{Action, Op, Record, Request, Verb},
+    record::{Action, Record, Request, Verb},
 };
 
 /// How many of them `asked` might have selected, had their effects been known.
@@ -24,7 +24,7 @@ pub fn count(archives: &mut Archives, asked: &Filter, claim: Claim) -> Result<u6
         let object = request.object.as_ref();
         let is_extension = object.is_some_and(|object| resources::built_in(&object.group, &object.resource).is_none());
         // A create changes no field.
-        let is_in_answer = !by_field && asks_for(Action::Created) && request.claimed() == Some(Op::Created);
+        let is_in_answer = !by_field && request.claimed_action().is_some_and(asks_for);
         is_extension && !is_in_answer && !(by_field && request.verb == Verb::Create)
     };
     let visit = |record: Record| {

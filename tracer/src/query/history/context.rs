@@ -1,13 +1,18 @@
 //! What happened to other objects around one object's changes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 
 use crate::{
     archive::{Archives, Filter, Name, Pattern},
-    query::log,
-    record::{Action, Outcome, Record, Verb},
+    k8s::resources,
+    query::{
+        causes::{definition_of, namespace_of},
+        event::Event,
+        log,
+    },
+    record::{Action, ObjectKey, Outcome, Record, Time, Verb},
 };
 
 /// With no `--since`, writes nearby are looked for this far back.
@@ -26,6 +31,29 @@ pub fn nearby(archives: &mut Archives, asked: &Filter) -> Result<Vec<Record>> {
         object.is_some_and(|object| object.resource != "events") && !own.matches(record)
     });
     Ok(records.split_off(records.len().saturating_sub(MOST_SHOWN)))
+}
+
+/// The first requests in a period to delete the object's namespace and its definition.
+pub fn gone_parents(
+    archives: &mut Archives,
+    object: &ObjectKey,
+    since: Option<Time>,
+    until: Option<Time>,
+) -> Result<Vec<Event>> {
+    let namespace = (!object.namespace.is_empty()).then(|| namespace_of(object));
+    let definition = resources::built_in(&object.group, &object.resource).is_none().then(|| definition_of(object));
+    let mut deletions = vec![];
+    for parent in namespace.into_iter().chain(definition).map(Arc::new) {
+        let mut first = None;
+        let filter = Filter::object(&parent).between(since, until).doing(&[Action::Deleted, Action::DeletionAsked]);
+        log::stored(archives, &filter, |record| {
+            let event = Event::new(Arc::new(record), parent.clone());
+            first = first.take().or(event.chose_deletion().then_some(event));
+            Ok(())
+        })?;
+        deletions.extend(first);
+    }
+    Ok(deletions)
 }
 
 /// The latest writes to the type and namespace that named no object, and may have been meant for one that `asked` names.

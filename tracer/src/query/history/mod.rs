@@ -67,6 +67,8 @@ pub struct History {
     pub workloads: Vec<Workload>,
     /// What the object itself says, if its creation was not recorded.
     pub live: Option<LiveMetadata>,
+    /// The later deletions of its namespace and its definition, where a log may not show that it went with them.
+    pub gone_parents: Vec<Event>,
     /// Writes to this type and namespace that may have been meant for the object.
     pub possible_attempts: Vec<Record>,
     /// It is given if nobody tried in the period.
@@ -264,6 +266,20 @@ pub fn history(
     let coverage = Coverage::with_fields(archives, filter, Claim::Attempts)?;
     let may_be_older = only_story.is_some_and(Story::may_be_older) && filter.until.is_none();
     let live = asked.context.as_ref().filter(|_| may_be_older).and_then(|context| context.metadata(&key));
+    let may_have_gone_unseen = |story: &&Story| {
+        coverage.limits.contains(&Limit::UnknownPolicy)
+            && !is_narrowed
+            && !matches!(story.headline, Headline::Deleted { .. })
+    };
+    let gone_parents = match only_story.filter(may_have_gone_unseen) {
+        Some(story) => context::gone_parents(
+            archives,
+            &key,
+            story.headline.event().map(|last| last.time).or(filter.since),
+            filter.until,
+        )?,
+        None => vec![],
+    };
     let is_unfiltered = !is_narrowed && filter.since.is_none();
     Ok(History {
         object: subject.key(),
@@ -286,6 +302,7 @@ pub fn history(
         has_attempts,
         inferences,
         workloads,
+        gone_parents,
         last_write,
     })
 }

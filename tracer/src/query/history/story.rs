@@ -12,7 +12,7 @@ use crate::{
         event::Event,
         life::{Deletion, Life, may_have_missed_a_life},
     },
-    record::{Action, Intent, ObjectKey, Outcome, Time},
+    record::{Action, Intent, ObjectKey, Time},
 };
 
 /// The answer for one object.
@@ -176,9 +176,9 @@ fn headline(archives: &mut Archives, matching: Life, last: &Event, filter: &Filt
     let steps = deletion.asked.iter().chain(&deletion.removed).chain(&deletion.asked_again);
     let lead = steps.chain([last]).filter(|event| event.action.is_deletion()).find(is_matching).cloned();
     if let Some(lead) = lead {
-        let is_unproven =
-            lead.outcome == Outcome::Unproven && lead.stored_or_admitted().is_none() && deletion.removed.is_none();
-        let outlived = matching.changed.filter(|later| is_unproven && later.time > lead.record.end());
+        let last_asked = deletion.asked_again.as_ref().unwrap_or(&lead);
+        let may_remain = last_asked.status_alone_speaks() && deletion.removed.is_none();
+        let outlived = matching.changed.filter(|later| may_remain && later.time > last_asked.record.end());
         return Ok(Headline::Deleted { lead, deletion, doubt, outlived });
     }
 

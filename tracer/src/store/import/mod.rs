@@ -16,7 +16,7 @@ use uuid::Uuid;
 use self::stretches::Stretches;
 use super::{
     Limits, Reader, Shelf, codec, disk, marks,
-    packed::pack,
+    packed::unpack,
     replace,
     rows::RowReader,
     sink::{Locks, lock},
@@ -50,27 +50,32 @@ pub struct Added {
 }
 
 /// What all the events of one request have in common, and few others.
-#[derive(Eq, Hash, PartialEq)]
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
 enum Key {
-    AuditId(Vec<u8>),
+    /// Its hash.
+    AuditId(u64),
     Id(Uuid),
     GapUntil(Time),
 }
 
 /// One record, of the store or of this portion.
 struct Slot {
-    record: Record,
+    record: Arc<Record>,
+    /// The slot before it that has the same key.
+    namesake: Option<usize>,
     /// The id and the time under which the store has it.
     stored: Option<(Uuid, Time)>,
     needs_writing: bool,
 }
 
 impl Key {
+    fn of_audit_id(id: &str) -> Self {
+        Self::AuditId(ahash::RandomState::with_seed(0).hash_one(id))
+    }
+
     fn of(record: &Record) -> Self {
         match record {
-            Record::Request(request) if request.origin.source == Source::Audit => {
-                Self::AuditId(pack(&request.audit_id))
-            }
+            Record::Request(request) if request.origin.source == Source::Audit => Self::of_audit_id(&request.audit_id),
             _ => record.id().map_or(Self::GapUntil(record.end()), Self::Id),
         }
     }
@@ -78,7 +83,7 @@ impl Key {
 
 impl Slot {
     fn is(&self, new: &Imported) -> bool {
-        match (&self.record, &new.record) {
+        match (&*self.record, &*new.record) {
             (Record::Request(known), Record::Request(request)) if known.origin.source == Source::Audit => {
                 imported::is_same_request(known, request, new.timing)
             }
@@ -87,12 +92,12 @@ impl Slot {
         }
     }
 
-    fn absorb(&mut self, new: Record) {
-        if let (Record::Request(known), Record::Request(new)) = (&mut self.record, new)
+    fn absorb(&mut self, new: Arc<Record>) {
+        if let (Record::Request(known), Record::Request(new)) = (&*self.record, Arc::unwrap_or_clone(new))
             && known.origin.source == Source::Audit
             && let Some(merged) = imported::merge(known, new)
         {
-            *known = merged;
+            self.record = Arc::new(Record::Request(merged));
             self.needs_writing = true;
         }
     }
@@ -146,8 +151,7 @@ impl Importer {
             slots.iter().any(|slot| slot.record.truncated().iter().any(|field| field == imported::CUT_TIME));
         let oldest = portion.coverage.iter().map(|stretch| stretch.from).min();
         let changed = self.stretches.add(portion.coverage);
-        let batch =
-            Batch { records: slots.into_iter().map(|slot| Arc::new(slot.record)).collect(), coverage: changed.new };
+        let batch = Batch { records: slots.into_iter().map(|slot| slot.record).collect(), coverage: changed.new };
         self.writer.append_after(&batch, |db| {
             replaced.iter().try_for_each(|&((id, time), by)| replace::mark(db, id, time, by))?;
             for id in changed.removed {
@@ -168,15 +172,18 @@ impl Importer {
 
     /// Gives one slot for each request, with what the store has of it already.
     fn join(&mut self, records: Vec<Imported>) -> Result<Vec<Slot>> {
-        let mut places: HashMap<Key, Vec<usize>> = records.iter().map(|new| (Key::of(&new.record), vec![])).collect();
+        // For each key, the last slot that has it.
+        let mut latest: HashMap<Key, Option<usize>> = records.iter().map(|new| (Key::of(&new.record), None)).collect();
         let mut slots = Vec::with_capacity(records.len());
-        for record in self.stored_near(&records, |key| places.contains_key(key))? {
-            places.entry(Key::of(&record)).or_default().push(slots.len());
-            slots.push(Slot { stored: record.id().map(|id| (id, record.time())), record, needs_writing: false });
+        for record in self.stored_near(&records, |key| latest.contains_key(key))? {
+            let namesake = latest.entry(Key::of(&record)).or_default().replace(slots.len());
+            let stored = record.id().map(|id| (id, record.time()));
+            slots.push(Slot { record: Arc::new(record), namesake, stored, needs_writing: false });
         }
         for new in records {
-            let places = places.entry(Key::of(&new.record)).or_default();
-            let same = places.iter().copied().filter(|place| slots[*place].is(&new));
+            let last = latest.entry(Key::of(&new.record)).or_default();
+            let same =
+                std::iter::successors(*last, |place| slots[*place].namesake).filter(|place| slots[*place].is(&new));
             match same.min_by_key(|place| slots[*place].record.time().0.abs_diff(new.record.time().0)) {
                 Some(place) => {
                     self.added.repeats += 1;
@@ -184,8 +191,8 @@ impl Importer {
                 }
                 None => {
                     self.added.records += 1;
-                    places.push(slots.len());
-                    slots.push(Slot { record: new.record, stored: None, needs_writing: true });
+                    let namesake = last.replace(slots.len());
+                    slots.push(Slot { record: new.record, namesake, stored: None, needs_writing: true });
                 }
             }
         }
@@ -232,7 +239,7 @@ impl Importer {
                         Ok(id) if head.gap.is_empty() => Key::Id(id),
                         _ => Key::GapUntil(Time(row.get(0)?)),
                     };
-                    if is_wanted(&own) || is_wanted(&Key::AuditId(head.audit_id)) {
+                    if is_wanted(&own) || unpack(head.audit_id).is_ok_and(|id| is_wanted(&Key::of_audit_id(&id))) {
                         let entry = self.rows.entry(db, row)?;
                         // A saved record that a later one has replaced is not to come back.
                         let is_current = |record: &Record| entry.replaced_by.is_none() || Key::of(record) == own;
