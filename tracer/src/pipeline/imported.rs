@@ -157,6 +157,8 @@ pub fn merge(known: &Request, new: Request) -> Option<Request> {
     }
     let mut merged = if is_better { new } else { known.clone() };
     if (time, &cluster) != (merged.time, &merged.origin.cluster) {
+        // A duration that was counted from a rounded time is not one to keep.
+        merged.duration_micros.take_if(|_| time != merged.time);
         merged.time = time;
         merged.origin.cluster = cluster;
         identify(&mut merged);
