@@ -57,6 +57,12 @@ fn every_envelope_gives_the_same_records() -> Result<()> {
         assert_same(shape, &records(as_windows_saves(&text).as_bytes(), "", &[])?, &expected);
     }
     let utf_16: Vec<u8> = as_windows_saves(&lines(events)).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let old_mac = providers::insights_csv(events, b',', "%F %T").replace('\n', "\r");
+    assert_same("CR alone", &records(old_mac.as_bytes(), "", &[])?, &expected);
+    let with_floats =
+        lines(events).replace("{\"code\":201,", "{\"code\":201.0,").replace("{\"code\":200,", "{\"code\":\"200\",");
+    assert!(with_floats.contains("201.0"));
+    assert_same("other numbers", &records(with_floats.as_bytes(), "", &[])?, &expected);
     assert_same("PowerShell", &records(&utf_16, "", &[])?, &expected);
     for (separator, date) in [(b';', "%d.%m.%Y %H:%M"), (b'\t', "%m/%d/%Y %I:%M:%S %p")] {
         let table = format!("Query results\n\n{}", providers::insights_csv(events, separator, date));
@@ -161,7 +167,7 @@ fn the_clusters_of_one_export_stay_apart() -> Result<()> {
     let gke = [(&by_ann, "prod"), (&by_ann, "test"), (&by_bob, "test")]
         .map(|(event, cluster)| providers::gke_entry(event, cluster));
     let eks = [
-        providers::firehose(&[by_ann.clone()], "prod"),
+        providers::firehose(std::slice::from_ref(&by_ann), "prod"),
         providers::firehose(&[by_ann.clone(), by_bob.clone()], "test"),
     ];
     let aks = |event: &Value, name| providers::aks_record(&event.to_string(), "").to_string().replace("PROD", name);

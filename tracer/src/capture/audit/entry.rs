@@ -126,6 +126,11 @@ pub fn text(value: &RawValue) -> Option<Cow<'_, str>> {
     }
 }
 
+/// A status or a gRPC code, which a shipper may have written as text or with a decimal point.
+pub fn code(value: &RawValue) -> Option<u16> {
+    value.get().trim_matches('"').trim_end_matches(".0").parse().ok()
+}
+
 #[derive(Default)]
 pub struct Entry<'a> {
     values: [Option<&'a RawValue>; Field::COUNT],

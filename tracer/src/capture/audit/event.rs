@@ -4,15 +4,16 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ahash::HashMap;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::{
     bodies::{self, Bodies},
-    entry::{Entry, Field, Text},
+    entry::{self, Entry, Field, Text},
 };
 use crate::{
     k8s::{request_info::RequestInfo, status, uri},
     pipeline::imported::CUT_EVENT,
-    record::{ObjectRef, Refusal, Request, User},
+    record::{ObjectRef, Refusal, Request, User, Verb},
 };
 
 /// Past this many bytes of JSON, the memory of users starts again.
@@ -33,7 +34,8 @@ struct Reference {
 
 #[derive(Deserialize)]
 struct Status<'a> {
-    code: Option<u16>,
+    #[serde(borrow)]
+    code: Option<&'a RawValue>,
     #[serde(borrow)]
     reason: Option<Text<'a>>,
     #[serde(borrow)]
@@ -105,20 +107,25 @@ pub fn outline(entry: &Entry) -> Request {
             generate_name: String::new(),
         })
     });
-    let status = entry.json(Field::Status);
-    let status = status.as_deref().and_then(|json| serde_json::from_str::<Status>(json).ok());
-    let code = status.as_ref().and_then(|status| status.code).filter(|code| *code >= 100);
+    let json = entry.json(Field::Status);
+    let status = json.as_deref().and_then(|json| serde_json::from_str::<Status>(json).ok());
+    let is_damaged = json.is_some() && status.is_none();
+    let code = status.as_ref().and_then(|status| entry::code(status.code?)).filter(|code| *code >= 100);
     let refusal = status.filter(|_| code >= Some(400)).and_then(|Status { reason, message, .. }| {
         status::refusal(&reason.unwrap_or_default().0, &message.unwrap_or_default().0).if_any()
     });
     Request {
-        verb: entry.text(Field::Verb).unwrap_or_default().as_ref().into(),
+        verb: match entry.text(Field::Verb).unwrap_or_default().as_ref().into() {
+            Verb::Other(word) => word.to_lowercase().as_str().into(),
+            verb => verb,
+        },
         // A method that no verb stands for keeps a field selector from naming the object.
         object: logged.or_else(|| RequestInfo::parse("OPTIONS", path, "").object),
         path: path.into(),
         query: query.into(),
         status: code,
         refusal,
+        truncated: is_damaged.then(|| CUT_EVENT.into()).into_iter().collect(),
         ..Request::default()
     }
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{
     bodies::{self, Bodies},
-    entry::{Entry, Field, Text},
+    entry::{self, Entry, Field, Text},
     event::{self, Annotations},
 };
 use crate::{
@@ -26,7 +26,8 @@ struct Payload<'a> {
     resource_name: String,
     authentication_info: Authentication,
     request_metadata: Metadata,
-    status: Option<RpcStatus>,
+    #[serde(borrow)]
+    status: Option<RpcStatus<'a>>,
     #[serde(borrow)]
     request: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -51,9 +52,17 @@ struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct RpcStatus {
-    code: u16,
+struct RpcStatus<'a> {
+    #[serde(borrow)]
+    code: Option<&'a RawValue>,
     message: Option<String>,
+}
+
+impl RpcStatus<'_> {
+    /// One that cannot be read must not pass for success.
+    fn code(&self) -> u16 {
+        self.code.map_or(0, |code| entry::code(code).unwrap_or(u16::MAX))
+    }
 }
 
 /// A body that is a Status. Its numbers may have come through protobuf, which has only floats.
@@ -113,9 +122,10 @@ fn target(resource_name: &str, verb: &Verb) -> Option<(ObjectRef, String)> {
 }
 
 /// The HTTP status and the reason that a gRPC code stands for. Where it stands for several, the message tells.
-fn http_status(request: &Request, RpcStatus { code, message }: &RpcStatus) -> (u16, &'static str) {
+fn http_status(request: &Request, rpc: &RpcStatus) -> (u16, &'static str) {
     let is_upgrade = request.intent() == Intent::Connect && request.subresource() != "proxy";
-    let message = message.as_deref().unwrap_or_default();
+    let code = rpc.code();
+    let message = rpc.message.as_deref().unwrap_or_default();
     match code {
         // GKE has no code for a switch of protocols, and has called it unknown.
         0 | 2 if is_upgrade => (101, ""),
@@ -134,7 +144,7 @@ fn http_status(request: &Request, RpcStatus { code, message }: &RpcStatus) -> (u
         12 => (501, ""),
         14 => (503, "ServiceUnavailable"),
         16 => (401, "Unauthorized"),
-        100..600 => (*code, ""),
+        100..600 => (code, ""),
         _ => (500, ""),
     }
 }
@@ -189,7 +199,7 @@ pub fn map(entry: &Entry, time: Time) -> Option<Mapped> {
     let is_long = request.verb == Verb::Watch || request.intent() == Intent::Connect || request.subresource() == "log";
     // Having no code means success only once the request has been answered.
     let is_open = operation.first && !operation.last && !is_long;
-    if !is_open || payload.status.as_ref().is_some_and(|status| status.code != 0) {
+    if !is_open || payload.status.as_ref().is_some_and(|status| status.code() != 0) {
         answer(&mut request, &payload);
     }
     event::annotate(&mut request, &labels);

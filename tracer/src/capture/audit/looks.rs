@@ -24,6 +24,9 @@ pub fn describe(head: &str) -> String {
             "a result with no entries",
             "; widen the period, and check that audit logging is on and the query has finished",
         ),
+        () if (first.contains("@message") || first.contains("AuditId")) && !head.contains('{') => {
+            ("a table with no events in its rows", "; widen the period")
+        }
         () if has("AUDIT:id=") => ("the server's legacy text format", "; run the server with --audit-log-format=json"),
         () if has("\"auditID\"") && has("\"responseCode\"") => {
             ("Rancher's API log", "; import the cluster's own audit log")
@@ -31,8 +34,13 @@ pub fn describe(head: &str) -> String {
         () if has("\"involvedObject\"") || has("involvedObject:") || has("\"regarding\"") => {
             ("Kubernetes Events, as `kubectl get events` lists them", "; those are no audit log")
         }
-        () if has("audit.k8s.io") && has("Policy") => ("an audit policy", "; import the log that the server writes"),
+        () if has("kind:Policy") || has("\"kind\":\"Policy\"") => {
+            ("an audit policy", "; import the log that the server writes")
+        }
         () if first.contains("protoPayload.") => ("the Logs Explorer's CSV", "; download the entries as JSON"),
+        () if has("protoPayload") && head.contains("k8s_cluster") => {
+            ("GKE's entries, with damaged JSON or YAML", "; export them again")
+        }
         () if has("protoPayload") => ("another Google service's log", "; ask for resource.type=\"k8s_cluster\""),
         () if (has("@timestamp") || has("\"field\":")) && !has("@message") => {
             ("a result of Logs Insights without @message", "; add that to the query's fields")

@@ -22,28 +22,30 @@ pub struct Layout {
     separator: u8,
 }
 
-/// A heading without the time zone that Azure's portal adds, and that zone.
-fn split_zone(heading: &str) -> (&str, Option<&str>) {
+/// A heading without spaces and without the time zone that Azure's portal adds, and that zone.
+fn split_zone(heading: &str) -> (String, Option<&str>) {
     match heading.trim().strip_suffix(']').and_then(|rest| rest.split_once('[')) {
-        Some((name, zone)) => (name.trim(), Some(zone)),
-        None => (heading.trim(), None),
+        Some((name, zone)) => (name.replace(' ', ""), Some(zone)),
+        None => (heading.trim().replace(' ', ""), None),
     }
 }
 
 /// `None` unless the text begins as a table with a column of events, or of their ids.
 pub fn layout(head: &str) -> Option<Layout> {
     let mut title_bytes = 0;
-    for (title_lines, line) in (0..).zip(head.split_inclusive('\n').take(MOST_TITLE_LINES)) {
+    for line in head.split_inclusive(['\n', '\r']).take(2 * MOST_TITLE_LINES) {
         if line.contains('{') || line.trim_start().starts_with("[") {
             return None;
         }
         let separator =
             SEPARATORS.into_iter().rev().max_by_key(|sign| line.bytes().filter(|byte| byte == sign).count())?;
-        let mut fields = line.split(char::from(separator)).map(|cell| Field::of(cell.trim().trim_matches('"').trim()));
+        let mut fields =
+            line.split(char::from(separator)).map(|cell| Field::of(&split_zone(cell.trim().trim_matches('"')).0));
         if fields.any(|field| matches!(field, Some(Field::Message | Field::AuditId))) {
-            return Some(Layout { title_bytes, title_lines, separator });
+            let title_lines = head[..title_bytes].matches('\n').count() as u64;
+            return Some(Layout { title_bytes: title_bytes as u64, title_lines, separator });
         }
-        title_bytes += line.len() as u64;
+        title_bytes += line.len();
     }
     None
 }
@@ -74,7 +76,7 @@ pub fn read(mut input: impl Read, layout: &Layout, unwrapper: &mut Unwrapper) ->
     let mut columns = vec![];
     for (index, heading) in headings.iter().enumerate() {
         match split_zone(heading) {
-            (name, _) if Field::of(name).is_none() => {}
+            (name, _) if Field::of(&name).is_none() => {}
             (_, Some(zone)) if !zone.eq_ignore_ascii_case("UTC") => {
                 bail!(
                     "the times in the column `{heading}` are not in UTC; show the results in UTC, and export them again"

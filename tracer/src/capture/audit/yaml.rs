@@ -56,7 +56,7 @@ pub fn read(input: impl Read, layout: Layout, unwrapper: &mut Unwrapper) -> Resu
         }
         let text = String::from_utf8_lossy(&line);
         let text = text.trim_start_matches('\u{feff}');
-        let is_marker = matches!(text.trim_end(), "---" | "...");
+        let is_marker = matches!(text.trim_end(), "---" | "..." | "```" | "```yaml");
         let is_next_item = layout == Layout::List && text.starts_with("- ");
         if is_marker || is_next_item {
             hand_over(&std::mem::take(&mut document), unwrapper)?;
