@@ -17,7 +17,7 @@ fn entry(kind: u8, extra: &str) -> String {
     let body = format!(r#"{{"data":"{HIDDEN}","metadata":{{"name":"it","uid":"u","resourceVersion":"1"{extra}}}}}"#);
     if kind.is_multiple_of(2) {
         return format!(
-            r#"{{"auditID":"1","requestURI":"/api/v1/nodes/it?command={HIDDEN}","verb":"{verb}","user":{{"username":"u"}},"responseStatus":{{"message":"{HIDDEN}","code":200}},"requestObject":{body},"responseObject":{body},"requestReceivedTimestamp":"{TIME}"}}"#
+            r#"{{"kind":"Event","apiVersion":"audit.k8s.io/v1","auditID":"1","requestURI":"/api/v1/nodes/it?command={HIDDEN}","verb":"{verb}","user":{{"username":"u"}},"responseStatus":{{"message":"{HIDDEN}","code":200}},"requestObject":{body},"responseObject":{body},"requestReceivedTimestamp":"{TIME}"}}"#
         );
     }
     format!(
@@ -55,12 +55,15 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 2], u16, &str, &str, &[u8])| {
             Ok(())
         };
         let mut no_progress = |_: &_| {};
-        let mut reader =
-            Reader::new(Options { policy: Policy::All, ..Options::default() }, &mut check, &mut no_progress);
+        let mut reader = Reader::new(
+            Options { policy: if shape < 128 { Policy::All } else { Policy::Writes }, ..Options::default() },
+            &mut check,
+            &mut no_progress,
+        );
         reader.log("log", Ok(log)).unwrap();
         let report = reader.finish().unwrap();
         // Nothing that was read goes missing, and nothing fails in silence.
-        assert!((report.events..=report.found()).contains(&records));
+        assert_eq!(records + report.left_out, report.events + report.saved_records);
         assert!(report.found() > 0 || !report.failures.is_empty());
     }
 });

@@ -71,6 +71,26 @@ fn every_envelope_gives_the_same_records() -> Result<()> {
     Ok(())
 }
 
+/// The server's own spelling takes a quicker way, which leaves reads out unparsed.
+#[test]
+fn the_servers_lines_give_what_any_other_spelling_does() -> Result<()> {
+    needs_root!();
+    let incident = Incident::at(Level::Metadata)?;
+    let import = |content: String| -> Result<_> {
+        let desk = Desk::new()?;
+        let said = desk.import(content, "")?;
+        let counts: Vec<_> = said.lines().filter(|line| !line.starts_with("Reading")).map(String::from).collect();
+        Ok((counts, desk.log("--coverage")?))
+    };
+    let read = incident.lines.iter().find(|line| line.contains("/version") && line.contains(r#""code":200"#)).unwrap();
+    let write = incident.lines.iter().rfind(|line| line.contains(r#""code":201"#)).unwrap();
+    // Two events on one line are still two.
+    let own = format!("{read}{write}\n{}\n", incident.lines.join("\n"));
+    let other = format!(" {read} \n{write}\n{}", lines(&incident.events));
+    assert_eq!(import(own)?, import(other)?);
+    Ok(())
+}
+
 #[test]
 fn the_tables_of_aks_give_the_same_records() -> Result<()> {
     needs_root!();

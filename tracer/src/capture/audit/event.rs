@@ -83,15 +83,6 @@ pub fn is_event(entry: &Entry) -> bool {
     entry.has(Field::Verb) && (entry.has(Field::AuditId) || entry.has(Field::Stage))
 }
 
-/// Whether it is surely a read that was not refused, and no exec or the like.
-pub fn is_allowed_read(entry: &Entry) -> bool {
-    let has = |field, text: &str| entry.raw(field).is_some_and(|json| json.get().contains(text));
-    matches!(entry.text(Field::Verb).as_deref(), Some("get" | "list" | "watch"))
-        && !has(Field::Status, "40")
-        && !has(Field::Object, "subresource")
-        && (entry.has(Field::Object) || !entry.is_cut)
-}
-
 /// All that the recording policy goes by.
 pub fn outline(entry: &Entry) -> Request {
     let target = entry.text(Field::Uri).unwrap_or_default();

@@ -11,6 +11,7 @@ use super::{
     entry::{Entry, Field},
     envelope::Envelope,
     input::LONGEST_ENTRY,
+    native,
     unwrap::{MOST_DEPTH, Unwrapper},
 };
 
@@ -152,21 +153,20 @@ fn head_of_wrapper(json: &str, outer: &Envelope) -> Option<(Envelope, usize)> {
     })
 }
 
-/// Where a whole event begins that ends the line of a cut one, as when a server dies in a write and then goes on.
-fn glued_event(line: &str) -> Option<usize> {
-    const START: &str = r#"{"kind":"Event","apiVersion":"audit.k8s.io/"#;
-    let start = memchr::memmem::rfind(line.as_bytes(), START.as_bytes())
-        .filter(|start| *start > 0 && line.starts_with(&START[..START.len().min(*start)]))?;
-    let (_, length) = Entry::first_in(&line[start..]).ok()?;
-    line[start + length..].trim_ascii().is_empty().then_some(start)
-}
-
 impl<R: Read> Splitter<'_, '_, R> {
     fn envelope(&self) -> Envelope {
         self.lists.last().map(|list| list.envelope.clone()).unwrap_or_default()
     }
 
     fn object(&mut self) -> Result<()> {
+        // A longer line is no plain read, and may hold any number of objects.
+        let near = &self.window.rest().as_bytes()[..self.window.rest().len().min(LOOK_AHEAD)];
+        if let Some(length) = memchr::memchr(b'\n', near).filter(|_| self.lists.is_empty())
+            && self.unwrapper.leaves_out(&self.window.rest()[..length])?
+        {
+            self.window.start += length;
+            return Ok(());
+        }
         let envelope = self.envelope();
         let error = loop {
             let error = match Entry::first_in(self.window.rest()) {
@@ -253,7 +253,7 @@ impl<R: Read> Splitter<'_, '_, R> {
         let envelope = self.envelope();
         if let Some(length) = self.window.line_length() {
             let line = &self.window.rest()[..length];
-            let (first, glued) = line.split_at(glued_event(line).unwrap_or(length));
+            let (first, glued) = line.split_at(native::glued_event(line).unwrap_or(length));
             [first, glued].into_iter().try_for_each(|text| self.unwrapper.line(text, &envelope))?;
             self.window.advance(length);
             return Ok(());

@@ -12,6 +12,7 @@ mod gke;
 mod input;
 mod json;
 mod looks;
+mod native;
 mod report;
 mod spans;
 mod table;

@@ -11,7 +11,7 @@ use super::{
     entry::{self, Entry, Field, Text},
     envelope::Envelope,
     event::{self, Users},
-    gke,
+    gke, native,
     report::{self, Report, Skip, Skipped},
     times::{self, Clock, DateOrder},
 };
@@ -127,6 +127,17 @@ impl<'o> Unwrapper<'o> {
         self.report.fail(format!("{}: {what}", self.file.name));
     }
 
+    /// Counts the line and says so, if it is plainly a read that is not wanted.
+    pub fn leaves_out(&mut self, line: &str) -> Result<bool> {
+        let Some(time) = (!self.collector.wants_reads()).then(|| native::allowed_read(line)).flatten() else {
+            return Ok(false);
+        };
+        self.collector.move_to(None, None)?;
+        self.note_event(time);
+        self.report.left_out += 1;
+        Ok(true)
+    }
+
     /// A line, or the text in an envelope. It may have words before its JSON, and that may break off.
     pub fn line(&mut self, text: &str, outer: &Envelope) -> Result<()> {
         let start = text.find('{').filter(|_| outer.depth < MOST_DEPTH);
@@ -223,11 +234,6 @@ impl<'o> Unwrapper<'o> {
             return Ok(());
         };
         self.note_event(time);
-        // Most of a log is such reads, so they are left out before anything is made of them.
-        if !self.collector.wants_reads() && event::is_allowed_read(entry) {
-            self.report.left_out += 1;
-            return Ok(());
-        }
         let mut request = event::outline(entry);
         request.time = time;
         request.origin = self.collector.origin();
