@@ -64,6 +64,8 @@ fn a_line_that_was_cut_costs_no_other_event_and_shows_no_secret() -> Result<()> 
     for end in [5, 100, cut.find("{\"data").unwrap(), cut.len() - 150, cut.len() - 5] {
         assert_eq!(Desk::with(format!("{}{whole}\n", &cut[..end]), "")?.log("--user bob")?.len(), 1, "{end}");
     }
+    let two = format!("master-0 {cut}master-0 {whole}");
+    assert_eq!(Desk::with(two, "")?.log("")?.len(), 2);
     let exec = format!("/exec?command={SECRET_VALUE}");
     let manifest = json!({"data": {"password": SECRET_VALUE}}).to_string();
     for piece in [&cut[cut.find(SECRET_VALUE).unwrap()..], &cut[cut.find("{\"data").unwrap()..], &exec, &manifest] {

@@ -94,7 +94,7 @@ impl<'o> Unwrapper<'o> {
 
     pub fn end_file(&mut self) {
         for request in std::mem::take(&mut self.file.untimed) {
-            self.skip(Skip::NoTime, format!("the event {}", request.audit_id).as_str());
+            self.skip(Skip::NoTime, &format!("the event {}", request.audit_id));
         }
         if self.collector.end_file(self.file.has_lost_records) {
             self.report.first_partial_save.get_or_insert_with(|| self.file.name.clone());
@@ -140,17 +140,22 @@ impl<'o> Unwrapper<'o> {
 
     /// A line, or the text in an envelope. It may have words before its JSON, and that may break off.
     pub fn line(&mut self, text: &str, outer: &Envelope) -> Result<()> {
-        let start = text.find('{').filter(|_| outer.depth < MOST_DEPTH);
-        let opened = start.and_then(|start| Some((start, outer.with_prefix(&text[..start])?)));
-        match opened {
-            Some((start, envelope)) => self.entry(&Entry::salvage(&text[start..]), &text[start..], &envelope),
-            None => {
-                if !text.trim_ascii().is_empty() {
-                    self.skip(Skip::Other, text);
-                }
-                Ok(())
-            }
+        let mut rest = text;
+        while let Some(start) = rest.find('{').filter(|_| outer.depth < MOST_DEPTH) {
+            let Some(envelope) = outer.with_prefix(&rest[..start]) else { break };
+            let json = &rest[start..];
+            let Ok((entry, length)) = Entry::first_in(json) else {
+                return self.entry(&Entry::salvage(json), json, &envelope);
+            };
+            self.entry(&entry, &json[..length], &envelope)?;
+            // Words may follow it, as in the AWS CLI's text output.
+            rest = if json[length..].contains('{') { &json[length..] } else { "" };
+            self.step()?;
         }
+        if !rest.trim_ascii().is_empty() {
+            self.skip(Skip::Other, rest);
+        }
+        Ok(())
     }
 
     /// Any JSON value.
@@ -198,11 +203,10 @@ impl<'o> Unwrapper<'o> {
     fn saved(&mut self, json: &str) {
         match serde_json::from_str::<Record>(json) {
             Ok(record) if record.time() != Time::default() && record.id().is_none_or(|id| !id.is_nil()) => {
-                *if record.is_counted() {
-                    &mut self.report.saved_records
-                } else {
-                    &mut self.report.coverage_records
-                } += 1;
+                match record {
+                    Record::Coverage(_) => self.report.coverage_records += 1,
+                    _ => self.report.saved_records += 1,
+                }
                 self.collector.add_saved(record);
             }
             _ => self.skip(Skip::BadRecord, json),
