@@ -99,7 +99,7 @@ fn shortfalls(report: &Report) -> Vec<String> {
     let idle = report
         .first_idle_file
         .iter()
-        .map(|first| format!("Skipped {} in all. {first}", count(report.idle_files, "file")));
+        .map(|first| format!("Skipped {} with no events. For example, {first}", count(report.idle_files, "file")));
     let cut = (report.cut > 0)
         .then(|| format!("Kept {} that the log had cut short, marked as truncated.", count(report.cut, "event")));
     let rough = (report.rough > 0).then(|| {
