@@ -141,12 +141,13 @@ impl Worth {
 }
 
 /// The one record for two events of a request, whichever came first. `None` if `new` adds nothing.
-pub fn merge(known: &Request, new: Request) -> Option<Request> {
+pub fn merge(known: &Request, new: Request, timing: Timing) -> Option<Request> {
     let has_cut_time = known.is_truncated(CUT_TIME) && new.is_truncated(CUT_TIME);
     let time = match (known.is_truncated(CUT_TIME), new.is_truncated(CUT_TIME)) {
         (true, false) => new.time,
         (false, true) => known.time,
-        _ if millis(known.time) == millis(new.time) => known.time.max(new.time),
+        // Exact times differ only where one has been cut to milliseconds.
+        _ if timing == Timing::Exact => known.time.max(new.time),
         _ => known.time.min(new.time),
     };
     let cluster = known.origin.cluster.clone().or_else(|| new.origin.cluster.clone());
@@ -198,11 +199,20 @@ mod tests {
                 for step in 1..events.len() {
                     let mut order = (0..events.len()).map(|n| events[(start + n * step) % events.len()].clone());
                     let first = order.next().unwrap();
-                    let merged = order.fold(first, |known, new| merge(&known, new).unwrap_or(known));
+                    let merged = order.fold(first, |known, new| merge(&known, new, Timing::Exact).unwrap_or(known));
                     assert_eq!(merged, expected);
-                    assert!(events.iter().all(|again| merge(&merged, (*again).clone()).is_none()));
+                    assert!(events.iter().all(|again| merge(&merged, (*again).clone(), Timing::Exact).is_none()));
                 }
             }
+        }
+    }
+
+    #[test]
+    fn of_stages_with_times_of_their_own_the_earliest_counts() {
+        let [first, last] =
+            [5_000_000, 5_000_400].map(|micros| Request { duration_micros: None, ..event(micros, Some(200), 0, &[]) });
+        for (known, new) in [(&first, &last), (&last, &first)] {
+            assert_eq!(merge(known, new.clone(), Timing::Far).unwrap_or(known.clone()), first);
         }
     }
 

@@ -83,6 +83,7 @@ fn agrees_with_the_agent(level: Level) -> Result<()> {
 
     let store = desk.path("store");
     let both = |question: &str| -> Result<[Value; 2]> {
+        let question = &format!("{question} --until {}", incident.until);
         Ok([json(question, &[("--data-dir", &store)])?, json(question, &[("--data-dir", &incident.agent)])?])
     };
     for object in ["secret/app-secret", "cm/settings", "deploy/old", &format!("pod/{}", incident.collected_pod)] {
@@ -202,7 +203,7 @@ fn a_write_that_a_capture_saw_too_is_one_event() -> Result<()> {
             let joined = json(&question, &[("--data-dir", &incident.agent), ("--data-dir", &store)])?;
             assert_eq!([&joined["records"], &joined["causes"]], [&alone["records"], &alone["causes"]], "{question}");
         }
-        let top = format!("top {writes} --by user,verb");
+        let top = format!("top {writes} --by user,verb --until {}", incident.until);
         let joined = json(&top, &[("--data-dir", &incident.agent), ("--audit-log", &incident.log)])?;
         assert_eq!(counts(&joined), counts(&json(&top, &[("--data-dir", &incident.agent)])?));
 

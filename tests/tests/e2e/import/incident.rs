@@ -36,6 +36,8 @@ pub struct Incident {
     /// Those of the time in which the agent ran, with each one's line.
     pub events: Vec<Value>,
     pub lines: Vec<String>,
+    /// The end of that time. The controllers may go on after it.
+    pub until: String,
     pub agent: PathBuf,
     pub webhook: PathBuf,
     /// The pods that a scaling made, that a rollout made, and that went with their Deployment.
@@ -162,6 +164,7 @@ fn happen(level: Level) -> Result<Incident> {
         log: folder.join("audit.log"),
         events,
         lines,
+        until,
         agent: folder.join("agent"),
         webhook: folder.join("webhook"),
         scaled_pod,

@@ -92,10 +92,10 @@ impl Slot {
         }
     }
 
-    fn absorb(&mut self, new: Arc<Record>) {
+    fn absorb(&mut self, Imported { record: new, timing }: Imported) {
         if let (Record::Request(known), Record::Request(new)) = (&*self.record, Arc::unwrap_or_clone(new))
             && known.origin.source == Source::Audit
-            && let Some(merged) = imported::merge(known, new)
+            && let Some(merged) = imported::merge(known, new, timing)
         {
             self.record = Arc::new(Record::Request(merged));
             self.needs_writing = true;
@@ -187,7 +187,7 @@ impl Importer {
             match same.min_by_key(|place| slots[*place].record.time().0.abs_diff(new.record.time().0)) {
                 Some(place) => {
                     self.added.repeats += 1;
-                    slots[place].absorb(new.record);
+                    slots[place].absorb(new);
                 }
                 None => {
                     self.added.records += 1;
