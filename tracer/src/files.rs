@@ -1,9 +1,19 @@
 //! Files that only their owner may read.
 
-use std::{fs::DirBuilder, io::Write, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    fs::DirBuilder,
+    io::Write,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
+
+/// Where the user's own stores are kept by default.
+pub fn state_folder() -> Option<PathBuf> {
+    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("whodid"))
+}
 
 pub fn create_private_folder(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);

@@ -157,7 +157,7 @@ impl Location {
         let authorities = context.selected.authorities();
         let has_foreign =
             |archives: &Archives| archives.members.iter().any(|member| member.holds(&authorities) == Some(false));
-        let has_logs = archives.members.iter().any(|member| member.extent.stretches.iter().any(Stretch::is_of_log));
+        let has_logs = archives.stretches().any(Stretch::is_of_log);
         let choice = if has_foreign(&archives) || has_logs { Choice::Only } else { Choice::Current(&authorities) };
         let archives = self.choose(archives, choice)?;
         let server_count = match has_foreign(&archives) {

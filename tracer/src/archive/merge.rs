@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 
 use super::{ApiServer, Archive, Cursor, Extent, Filter, Grouping, Order, Page, Row, extent::LOOK_AGAIN};
-use crate::record::{Record, Time};
+use crate::record::{Record, Stretch, Time};
 
 /// One archive, as it was when the question was put.
 pub struct Member {
@@ -175,6 +175,11 @@ impl Archives {
         Ok(())
     }
 
+    /// Every member's coverage records.
+    pub fn stretches(&self) -> impl Iterator<Item = &Stretch> {
+        self.members.iter().flat_map(|member| &member.extent.stretches)
+    }
+
     /// The latest of the archives' clocks when the question was put.
     pub fn now(&self) -> Time {
         self.members.iter().map(|member| member.extent.now).max().unwrap_or_else(Time::now)
@@ -182,8 +187,7 @@ impl Archives {
 
     /// The same, unless all records are from logs. It is then the end of the last.
     pub fn present(&self) -> Time {
-        let stretches = self.members.iter().flat_map(|member| &member.extent.stretches);
-        stretches
+        self.stretches()
             .map(|stretch| if stretch.is_of_log() { stretch.to } else { self.now() })
             .max()
             .unwrap_or_else(|| self.now())

@@ -3,6 +3,10 @@
 use super::actor::Actor;
 use crate::record::{Intent, Op, Record};
 
+/// A collection delete answers with its objects as they were before. These may outlive it,
+/// through a grace period or a finalizer that the server adds.
+pub const MAY_LINGER: [&str; 4] = ["pods", "customresourcedefinitions", "replicationcontrollers", "jobs"];
+
 /// Whether the record's caller chose the deletion that its effect at `index` is a part of.
 pub fn is_chosen(record: &Record, index: usize) -> bool {
     let Some(effect) = record.effects().get(index) else { return false };

@@ -78,6 +78,6 @@ impl Selected {
         let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
         let name: String = self.cluster_name.chars().take(48).map(plain).collect();
         let own = format!("{name}-{}", hex::encode(self.fingerprint()));
-        Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("whodid").join(own))
+        Some(crate::files::state_folder()?.join(own))
     }
 }

@@ -26,8 +26,7 @@ pub struct NoOps {
 
 impl NoOps {
     pub fn new(archives: &Archives) -> Self {
-        let mut stretches = archives.members.iter().flat_map(|member| &member.extent.stretches);
-        let has_logs = stretches.any(|stretch| stretch.origin.source == Source::Audit);
+        let has_logs = archives.stretches().any(|stretch| stretch.origin.source == Source::Audit);
         Self { has_logs, latest: HashMap::new(), removed: HashSet::new() }
     }
 

@@ -130,12 +130,14 @@ fn with_other_half(own: &Request, same: &[Request]) -> Option<(Request, Uuid)> {
     Some((join(front, back), if front.id == own.id { back.id } else { front.id }))
 }
 
+/// The values for one list of a search. Where there are too many it gives none, which lets everything through.
+pub fn unless_many<T>(values: BTreeSet<T>) -> impl Iterator<Item = T> {
+    let count = if values.len() <= MOST_VALUES { values.len() } else { 0 };
+    values.into_iter().take(count)
+}
+
 /// Selects every record that may be the other half of one of these.
 fn around(halves: &[&Request]) -> Filter {
-    fn unless_many<T>(values: BTreeSet<T>) -> impl Iterator<Item = T> {
-        let count = if values.len() <= MOST_VALUES { values.len() } else { 0 };
-        values.into_iter().take(count)
-    }
     let objects = || halves.iter().filter_map(|request| request.object.as_ref());
     let types = unless_many(objects().map(|object| (&object.group, &object.resource)).collect());
     let namespaces = unless_many(objects().map(|object| &object.namespace).collect());
@@ -153,7 +155,7 @@ fn around(halves: &[&Request]) -> Filter {
 
 /// Whether some archive has recorded an aggregated server, or with `false` a main one.
 fn has_server(archives: &Archives, aggregated: bool) -> bool {
-    archives.members.iter().flat_map(|member| &member.extent.stretches).any(|stretch| stretch.aggregated == aggregated)
+    archives.stretches().any(|stretch| stretch.aggregated == aggregated)
 }
 
 pub fn has_both_kinds_of_server(archives: &Archives) -> bool {
@@ -177,8 +179,7 @@ pub struct Joiner<'a> {
 
 impl<'a> Joiner<'a> {
     pub fn new(archives: &Archives, asked: &'a Filter) -> Self {
-        let stretches = archives.members.iter().flat_map(|member| &member.extent.stretches);
-        let traced = stretches.map(|stretch| &stretch.origin).filter(|origin| origin.source == Source::Ebpf);
+        let traced = archives.stretches().map(|stretch| &stretch.origin).filter(|origin| origin.source == Source::Ebpf);
         let servers: BTreeSet<_> = traced.map(|origin| (&origin.node, &origin.server)).collect();
         let is_aggregated = has_server(archives, true);
         // Only the front has the caller's address and who impersonated, and only the back has the deed.

@@ -1,12 +1,10 @@
 //! One request that a capture recorded and an audit log has too. An answer has it once, with the better evidence.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use uuid::Uuid;
 
+use super::relay::unless_many;
 use crate::{
     archive::{Archives, Filter, Lookup, Name, Type},
     pipeline::imported::{CUT_TIME, Timing, ask_the_same},
@@ -17,8 +15,6 @@ use crate::{
 const MOST_APART: Duration = Duration::from_secs(10);
 /// A review has no Audit-ID, so it must have come this close to the time in which the request was open.
 const REVIEW_SKEW: Duration = Duration::from_secs(2);
-/// A search names at most this many types, and as many objects.
-const MOST_VALUES: usize = 32;
 
 /// What a request and its twin have in common.
 #[derive(Eq, Hash, PartialEq)]
@@ -105,26 +101,25 @@ fn join(logged: &Request, review: &Request) -> Request {
 
 /// Selects every record that may be the twin of one of these.
 fn around(requests: &[&Request]) -> Filter {
-    fn unless_many<T: Ord>(values: impl Iterator<Item = Option<T>>) -> BTreeSet<T> {
-        values.collect::<Option<BTreeSet<T>>>().filter(|values| values.len() <= MOST_VALUES).unwrap_or_default()
-    }
+    // One request that lacks a type or a name leaves that list empty.
     let objects = || requests.iter().map(|request| request.object.as_ref());
-    let types = unless_many(objects().map(|object| object.map(|object| (&object.group, &object.resource))));
-    let names = unless_many(objects().map(|object| object.map(|object| &object.name).filter(|name| !name.is_empty())));
+    let types: Option<_> = objects().map(|object| object.map(|object| (&object.group, &object.resource))).collect();
+    let names: Option<_> =
+        objects().map(|object| object.map(|object| &object.name).filter(|name| !name.is_empty())).collect();
     let times = || requests.iter().map(|request| request.time);
     Filter {
         since: times().min().map(|first| first.minus(Timing::Near.reach())),
         until: times().max().map(|last| last.plus(Timing::Near.reach())),
-        types: types.into_iter().map(|(group, resource)| Type::new(group, resource)).collect(),
-        names: names.into_iter().map(|name| Name::Is(name.clone())).collect(),
+        types: unless_many(types.unwrap_or_default()).map(|(group, resource)| Type::new(group, resource)).collect(),
+        names: unless_many(names.unwrap_or_default()).map(|name| Name::Is(name.clone())).collect(),
         ..Filter::default()
     }
 }
 
 /// The coverage records of captures that ran at a time of which there is an audit log too.
 fn beside_logs(archives: &Archives) -> impl Iterator<Item = &Stretch> {
-    let all = archives.members.iter().flat_map(|member| &member.extent.stretches);
-    let (logs, captures): (Vec<_>, Vec<_>) = all.partition(|stretch| stretch.origin.source == Source::Audit);
+    let (logs, captures): (Vec<_>, Vec<_>) =
+        archives.stretches().partition(|stretch| stretch.origin.source == Source::Audit);
     captures
         .into_iter()
         .filter(move |own| logs.iter().any(|log| log.from.max(own.from).since(log.to.min(own.to)) <= MOST_APART))

@@ -62,7 +62,7 @@ enum OpenRefused {
 
 /// Where `whodid import` keeps its store by default.
 pub fn import_folder() -> Option<PathBuf> {
-    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("whodid").join("imported"))
+    Some(crate::files::state_folder()?.join("imported"))
 }
 
 /// Whether it is a store's file, or one that SQLite keeps beside that.

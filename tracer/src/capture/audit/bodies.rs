@@ -8,12 +8,10 @@ use serde_json::value::RawValue;
 
 use crate::{
     diff::{Differ, Values, Versions, schema::Schema},
-    k8s::{self, actor::Actor},
+    k8s::{self, actor::Actor, deletion::MAY_LINGER},
     record::{Effect, Intent, ObjectKey, Op, Owner, Request, Time, Verb},
 };
 
-/// A collection delete answers with its objects as they were before. These may outlive it.
-const MAY_LINGER: [&str; 4] = ["pods", "customresourcedefinitions", "replicationcontrollers", "jobs"];
 /// A collection delete keeps this many of its objects.
 const MOST_EFFECTS: usize = 20_000;
 

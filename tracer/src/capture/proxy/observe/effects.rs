@@ -6,13 +6,9 @@ use super::{
     decode::{Document, Meta, Shape},
 };
 use crate::{
-    k8s::uri,
+    k8s::{deletion::MAY_LINGER, uri},
     record::{Effect, ObjectRef, Op, Request, Verb},
 };
-
-/// A collection delete answers with its objects as they were before. These may outlive it,
-/// through a grace period or a finalizer that the server adds.
-const MAY_LINGER: [&str; 4] = ["pods", "customresourcedefinitions", "replicationcontrollers", "jobs"];
 
 /// Says what the proxy found in a request's body.
 pub enum RequestContent {
