@@ -28,6 +28,7 @@ pub mod released;
 pub mod scene;
 pub mod webhook;
 pub mod workload;
+pub mod write_path;
 
 use std::{
     env,

@@ -129,6 +129,21 @@ impl Process {
         Ok(Duration::from_nanos(nanos))
     }
 
+    /// The sum of one figure over its descriptors, such as `run_cnt` of its BPF programs.
+    /// `kind` is the key that tells one object from another.
+    pub fn bpf_total(&self, kind: &str, key: &str) -> Result<f64> {
+        let mut objects = std::collections::HashMap::new();
+        for entry in fs::read_dir(format!("/proc/{}/fdinfo", self.pid()))? {
+            let info = fs::read_to_string(entry?.path()).unwrap_or_default();
+            let value = |key| {
+                info.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse::<u64>().ok())
+            };
+            objects.extend(value(kind).zip(value(key)));
+        }
+        anyhow::ensure!(!objects.is_empty(), "the kernel reports no {key}");
+        Ok(objects.values().sum::<u64>() as f64)
+    }
+
     /// A figure of /proc/PID/status, such as `VmHWM`, in MiB.
     pub fn memory(&self, key: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;

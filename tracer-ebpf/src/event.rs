@@ -54,12 +54,20 @@ pub mod flag {
     pub const FORWARDED: u16 = 2;
     /// The request is to be reported.
     pub const WANTED: u16 = 4;
-    /// The request began a transaction.
+    /// The request has begun a transaction before this event.
     pub const WROTE: u16 = 8;
     /// The response has started.
     pub const ANSWERED: u16 = 16;
     /// Only on a `TxnStart`: a copy of what it puts has been sent.
     pub const COPIED: u16 = 32;
+    /// The request is older than the probes or than a loss, so a transaction of it may have been missed.
+    pub const UNSURE: u16 = 64;
+    /// Only on a `Response`: the status is not written yet, and a later `Response` may correct it.
+    pub const PROVISIONAL: u16 = 128;
+    /// The event is of a Lease's renewal. Its caller and client are sent only if it turns out to be something else.
+    pub const RENEWAL: u16 = 256;
+    /// Only on a `Response`: no probe has seen who asked, though the server may know.
+    pub const UNNAMED: u16 = 512;
 }
 
 macro_rules! codes {

@@ -24,12 +24,35 @@ pub mod cookie {
     pub const HTTP2: u64 = 1;
     pub const HTTP2_BUNDLED: u64 = 2;
     pub const HIJACK: u64 = 3;
+
+    // For the `answer` program, which also takes `HIJACK`: the function that its site is in.
+    pub const PLAIN_ERROR: u64 = 4;
+    pub const RAW_JSON: u64 = 5;
+    pub const FAILED_ENCODING: u64 = 6;
+    pub const TIMEOUT: u64 = 7;
+    pub const SHUTDOWN: u64 = 8;
+    pub const RELAYED: u64 = 9;
+    pub const REDIRECT: u64 = 10;
+}
+
+/// The ways from an `http.ResponseWriter` towards the HTTP server's own state of the response.
+pub mod hop {
+    /// It wraps the writer in the interface at `WriterType::offset`.
+    pub const WRAPS: u32 = 0;
+    /// It is that state.
+    pub const IS_STATE: u32 = 1;
+    /// It has a pointer to that state at `WriterType::offset`.
+    pub const POINTS_TO_STATE: u32 = 2;
 }
 
 plain! {
     pub struct Layout {
         /// Not zero: reads are reported too.
         pub report_reads: u64,
+        /// Not zero: every request passes probes at its start, its authorization and its response.
+        pub on_read_path: u64,
+        /// Not zero: a Lease's renewal gets no record.
+        pub drops_renewals: u64,
         /// Not zero: objects, and the messages that may quote them, are copied.
         pub copy_objects: u64,
         pub string_type: u64,
@@ -44,6 +67,29 @@ plain! {
         pub object: Object,
         pub stored: Stored,
         pub errors: Errors,
+        pub answers: Answers,
+    }
+
+    /// A value of the `WRITER_TYPES` map, whose key is the type of a response writer.
+    pub struct WriterType {
+        /// A [`hop`].
+        pub hop: u32,
+        /// Unless it wraps another, an index into `Layout::writers`.
+        pub server: u32,
+        pub offset: u32,
+        /// As `offset`, but it may lead past a wrapper that has a context.
+        pub shortcut: u32,
+        /// The offset of the request's context in it, or zero.
+        pub context: u32,
+    }
+
+    /// The receivers of the functions that answer for a handler.
+    pub struct Answers {
+        /// `filters.baseTimeoutWriter`.
+        pub timeout_writer: u64,
+        /// `responsewriters.deferredResponseWriter`.
+        pub deferred_writer: u64,
+        pub deferred_status: u64,
     }
 
     pub struct Context {
@@ -101,6 +147,7 @@ plain! {
         pub holds_request: u64,
         pub request_fields: Request,
         pub wrote_header: u64,
+        pub status: u64,
         pub header: u64,
     }
 

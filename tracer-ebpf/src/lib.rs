@@ -18,7 +18,11 @@ pub mod control {
     pub const HAS_SERVED: u32 = 3;
     /// How many requests came with a context that the probes cannot follow, and so went unrecorded.
     pub const UNFOLLOWED: u32 = 4;
-    pub const ENTRIES: u32 = 5;
+    /// Monotonic nanoseconds of the latest loss.
+    pub const LAST_LOSS: u32 = 5;
+    /// The wall clock less the monotonic one, in nanoseconds.
+    pub const EPOCH: u32 = 6;
+    pub const ENTRIES: u32 = 7;
 }
 
 /// A transaction repeats its caller if the last mention is older than this. User space therefore
@@ -27,3 +31,5 @@ pub const REANNOUNCE_NANOS: u64 = 1_000_000_000;
 
 /// Capacity of the `OBJECT_TYPES` map.
 pub const MAX_OBJECT_TYPES: u32 = 4096;
+/// Capacity of the `WRITER_TYPES` map.
+pub const MAX_WRITER_TYPES: u32 = 2048;

@@ -8,11 +8,11 @@ use whodid_ebpf::{
 
 use crate::{
     context,
-    go::{self, Iface, Word, word},
+    go::{self, Iface, Span, Word, word},
     gomap::{self, purpose},
     layout,
     scratch::{self, put, put_strings},
-    state,
+    state::{self, IfUnseen},
 };
 
 /// From the `runtime.Object` itab of each type that has an `ObjectMeta`, to that field's offset.
@@ -34,6 +34,26 @@ fn is_read(info: u64) -> Option<bool> {
         matches!(field(layout!(info.verb))?, GET | LIST | WATCH)
             && !matches!(field(layout!(info.subresource))?, EXEC | ATTACH | PORTFORWARD | PROXY),
     )
+}
+
+/// Whether the request updates a Lease, and such a one gets no record unless it fails or does more.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn may_be_renewal(info: u64) -> u32 {
+    const GROUP: &str = "coordination.k8s.io";
+    let text = |offset| go::span(info.wrapping_add(offset));
+    let is = |offset, wanted: Word| text(offset).and_then(go::read_word) == Some(wanted);
+    let is_group = || {
+        let group = text(layout!(info.group)).filter(|group| group.len == GROUP.len() as u64)?;
+        let (start, end) = const { (word(GROUP.split_at(15).0), word(GROUP.split_at(15).1)) };
+        let part = |at: u64, len: u64| go::read_word(Span { data: group.data.wrapping_add(at), len });
+        (part(0, 15)? == start && part(15, GROUP.len() as u64 - 15)? == end).then_some(())
+    };
+    let is_renewal = layout!(drops_renewals) != 0
+        && is(layout!(info.resource), const { word("leases") })
+        && is(layout!(info.verb), const { word("update") })
+        && is_group().is_some();
+    is_renewal.into()
 }
 
 #[inline(always)]
@@ -110,9 +130,23 @@ pub fn announce_refused(slot: u32, root: u64, request: &mut state::Request) -> O
     Some(())
 }
 
-/// Notes a context that may know more about its request's caller than those seen before.
+/// Takes the caller from the chain that the slot has just walked, if that knows more than those seen before.
+/// It is reported unless the request only reads.
 #[inline(always)]
-pub fn observe(context: Iface, adopt: bool) {
+pub fn learn(slot: u32, request: &mut state::Request, context: Iface) -> Option<()> {
+    let chain = &scratch::of(slot)?.chain;
+    if chain.depth() > request.depth {
+        (request.depth, request.context) = (chain.depth(), context);
+        if layout!(report_reads) != 0 || is_read(chain.info) != Some(true) {
+            announce(slot, request)?;
+        }
+    }
+    Some(())
+}
+
+/// Notes a context of a request, and sets `flags` on that.
+#[inline(always)]
+fn observe_with(context: Iface, if_unseen: IfUnseen, uri: u64, flags: u16) {
     scratch::with(
         #[inline(always)]
         |slot| {
@@ -120,26 +154,31 @@ pub fn observe(context: Iface, adopt: bool) {
             if chain.root == 0 {
                 return Some(());
             }
-            let request = if adopt { state::adopt(chain.root) } else { state::find(chain.root) };
-            let Some(request) = request.filter(|request| chain.depth() > request.depth) else { return Some(()) };
-            (request.depth, request.context) = (chain.depth(), context);
-            if layout!(report_reads) != 0 || is_read(chain.info) != Some(true) {
-                announce(slot, request)?;
+            let Some(request) = state::of_chain(chain, if_unseen) else { return Some(()) };
+            if flags != 0 {
+                request.set(flags);
             }
-            Some(())
+            if request.uri == 0 {
+                request.uri = uri;
+            }
+            learn(slot, request, context)
         },
     );
 }
 
-/// Sets a flag on the request that an inner `*http.Request` belongs to.
 #[inline(always)]
-pub fn mark(inner: u64, flag: u16) {
-    scratch::with(|slot| {
-        if let Some(request) = state::find(context::walk(slot, context::of_request(inner)?)?.root) {
-            request.set(flag);
-        }
-        Some(())
-    });
+pub fn observe(context: Iface) {
+    observe_with(context, IfUnseen::Adopt(0), 0, 0);
+}
+
+/// As [`observe`], for an inner `*http.Request`.
+#[inline(always)]
+pub fn observe_request(inner: u64, flags: u16) {
+    match context::of_request(inner).zip(go::read(inner.wrapping_add(layout!(request.uri)))) {
+        Some((context, _)) if context.itab == 0 => {}
+        Some((context, uri)) => observe_with(context, IfUnseen::Ignore, uri, flags),
+        None => state::lose(),
+    }
 }
 
 /// Reports the name in a request's body, if its path has none. Nothing else of the object is read.
@@ -154,7 +193,11 @@ pub fn name_object(context: Iface, object: Iface) {
     }
     scratch::with(|slot| {
         let chain = context::walk(slot, context)?;
-        let Some(request) = state::find(chain.root) else { return Some(()) };
+        if chain.root == 0 {
+            return Some(());
+        }
+        let Some(request) = state::of_chain(chain, IfUnseen::Ignore) else { return Some(()) };
+        learn(slot, request, context)?;
         if go::span(chain.info.wrapping_add(layout!(info.name)))?.len != 0 {
             return Some(());
         }

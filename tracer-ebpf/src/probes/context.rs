@@ -12,13 +12,15 @@ use crate::{
 };
 
 const MAX_LINKS: u32 = 256;
+const LINKS_A_CALL: u32 = 8;
 /// Links that an embedding program may add between the root and the API handler. k3s adds ten.
 const MAX_OUTER_LINKS: u32 = 128;
 
 #[repr(C)]
 pub struct Chain {
     next: Iface,
-    received: u64,
+    /// The address of the `time.Time` at which the request was received. Zero if the context has none.
+    pub received: u64,
     /// Zero if the context belongs to no request.
     pub root: u64,
     pub info: u64,
@@ -68,8 +70,10 @@ fn step(chain: &mut Chain) -> Option<u32> {
         let [itab, data, key_type, _, value_type, value]: [u64; 6] = go::read(link.data)?;
         chain.next = Iface { itab, data };
         // What lies above that time was added by an embedding program, and says nothing of this request.
-        if chain.received != 0 || key_type == layout!(context.received_key_type) {
-            chain.received = 1;
+        if chain.received != 0 {
+            return Some(MORE);
+        } else if key_type == layout!(context.received_key_type) {
+            chain.received = value;
         } else if value_type == layout!(info.pointer_type) {
             // Handlers add altered copies further in. The outermost is the request's own.
             chain.info = value;
@@ -95,8 +99,15 @@ fn step(chain: &mut Chain) -> Option<u32> {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn walk_link(slot: u32) -> u32 {
-    scratch::of(slot).and_then(|scratch| step(&mut scratch.chain)).unwrap_or(FAILED)
+pub extern "C" fn walk_links(slot: u32) -> u32 {
+    let Some(scratch) = scratch::of(slot) else { return FAILED };
+    for _ in 0..LINKS_A_CALL {
+        match step(&mut scratch.chain).unwrap_or(FAILED) {
+            MORE => {}
+            end => return end,
+        }
+    }
+    MORE
 }
 
 #[unsafe(no_mangle)]
@@ -105,13 +116,14 @@ pub extern "C" fn walk_chain(slot: u32, itab: u64, data: u64) -> u32 {
     let Some(scratch) = scratch::of(slot) else { return FAILED };
     let next = Iface { itab, data };
     scratch.chain = Chain { next, received: 0, root: 0, info: 0, identities: 0, authenticated: 0, effective: 0 };
-    for _ in 0..MAX_LINKS {
-        match walk_link(slot) {
+    for _ in 0..MAX_LINKS / LINKS_A_CALL {
+        match walk_links(slot) {
             MORE => {}
             end => return end,
         }
     }
-    FAILED
+    // Above the time of receipt, the rest is an embedding program's. The request then has no root that can be found.
+    if go::volatile(&scratch.chain.received) != 0 && layout!(on_read_path) == 0 { DONE } else { FAILED }
 }
 
 #[inline(always)]

@@ -13,6 +13,10 @@ pub struct Iface {
     pub data: u64,
 }
 
+impl Iface {
+    pub const NIL: Self = Self { itab: 0, data: 0 };
+}
+
 /// A string, or a slice without its capacity.
 #[derive(Clone, Copy)]
 pub struct Span {
@@ -26,6 +30,12 @@ pub struct Span {
 pub fn volatile<T: Copy>(value: &T) -> T {
     // SAFETY: a reference is valid and aligned.
     unsafe { core::ptr::read_volatile(value) }
+}
+
+/// The address of a field, from its object's and its offset in the layout.
+#[inline(always)]
+pub fn field(object: u64, offset: &u64) -> u64 {
+    object.wrapping_add(volatile(offset))
 }
 
 /// Fills `buffer` from `address`.

@@ -13,6 +13,7 @@
 #![expect(internal_features, reason = "core has no atomic exchange for the BPF target")]
 #![expect(unsafe_code, reason = "BPF helpers and map memory are reached through raw pointers")]
 
+mod answer;
 mod caller;
 mod contents;
 mod context;
@@ -25,6 +26,7 @@ mod response;
 mod scratch;
 mod state;
 mod storage;
+mod writers;
 
 use aya_ebpf::{
     EbpfContext,
@@ -109,31 +111,40 @@ programs! {
 
     /// `GetAuthorizerAttributes(ctx)`
     fn authorize(ctx, regs) {
-        caller::observe(Iface { itab: regs.arg(0), data: regs.arg(1) }, true);
+        caller::observe(Iface { itab: regs.arg(0), data: regs.arg(1) });
     }
 
-    /// `ErrorNegotiated(err, serializer, groupVersion, w, req)`, which may come before authorization.
+    /// Where a mutating or a validating dispatcher's method `(ctx, …)` calls a webhook.
+    fn hook_called(ctx, regs) {
+        caller::observe(Iface { itab: regs.arg(1), data: regs.arg(2) });
+    }
+
+    /// Where `ErrorNegotiated` calls `WriteObjectNegotiated`, which may be before authorization.
     fn refuse(ctx, regs) {
-        if let Some(context) = context::of_request(regs.arg(const { Registers::position_after(&[2, 2, 4, 2]) })) {
-            caller::observe(context, false);
-            refusal::answer(context, Iface { itab: regs.arg(0), data: regs.arg(1) }, regs.goroutine());
-        }
+        answer::with_status(regs);
     }
 
-    /// The functions that answer with an error that has no Status. The cookie says which
-    /// argument is the request.
+    /// Where a write's handler calls `transformResponseObject(ctx, scope, req, w, code, …)`.
+    fn succeed(ctx, regs) {
+        answer::with_object(regs);
+    }
+
+    /// The other functions that answer, which have no request. The cookie says which.
+    fn answer(ctx, regs) {
+        answer::without_request(cookie(&ctx), regs);
+    }
+
+    /// The functions that have a request which is about to get such an answer. The cookie says which argument it is.
     fn fail(ctx, regs) {
-        if let Some(context) = context::of_request(regs.pick(cookie(&ctx))) {
-            caller::observe(context, false);
-        }
+        caller::observe_request(regs.pick(cookie(&ctx)), 0);
     }
 
     /// `(*UpgradeAwareHandler).ServeHTTP(w, req)`
     fn forward(ctx, regs) {
-        caller::mark(regs.arg(3), flag::FORWARDED);
+        caller::observe_request(regs.arg(3), flag::FORWARDED);
     }
 
-    /// `LogRequestObject(ctx, obj, …)`
+    /// `LogRequestObject(ctx, obj, …)`, or where a create calls that.
     fn decoded(ctx, regs) {
         caller::name_object(
             Iface { itab: regs.arg(0), data: regs.arg(1) },

@@ -2,16 +2,16 @@
 
 use whodid_ebpf::{
     credential::{PHRASE_BYTES, PHRASES},
-    event::{Kind, Tag, flag},
+    event::{Kind, Tag},
 };
 
 use crate::{
-    caller, context,
+    context,
     go::{self, Iface, Span, volatile, word},
     layout,
     notes::{self, Topic},
     scratch::{self, TEXT, put_bytes, put_string},
-    state,
+    state::{self, IfUnseen},
 };
 
 /// What refused a request is named at the start of the message, after the object's name.
@@ -27,6 +27,14 @@ pub struct Errors {
     count: u64,
     found: [Iface; MAX_ERRORS],
     text: [u64; PHRASE_WORDS],
+}
+
+/// What `ErrorNegotiated` is about to write.
+pub struct Failure {
+    pub code: u64,
+    /// A `*metav1.Status`.
+    pub status: u64,
+    pub goroutine: u64,
 }
 
 /// Notes the error that the server logs when it cannot authenticate a request.
@@ -148,37 +156,22 @@ pub extern "C" fn flaws_of(slot: u32, itab: u64, data: u64) -> u32 {
     bits
 }
 
-/// Reports the `error` that a request is about to be answered with.
+/// Reports the `*metav1.Status` that a wanted request is about to be answered with.
 #[inline(always)]
-pub fn answer(context: Iface, error: Iface, goroutine: u64) {
-    if error.itab == 0 || error.itab != layout!(errors.status_itab) {
-        return;
+pub fn report(slot: u32, root: u64, request: &state::Request, failure: &Failure) -> Option<()> {
+    if layout!(errors.status_itab) == 0 {
+        return Some(());
     }
-    let Some(code) = go::read::<u32>(error.data.wrapping_add(layout!(errors.status_code))) else { return };
-    scratch::with(|slot| {
-        let root = context::walk(slot, context)?.root;
-        let Some(request) = state::find(root).filter(|request| !request.has(flag::ANSWERED)) else { return Some(()) };
-        if code == 401 || code == 403 {
-            caller::announce_refused(slot, root, request)?;
-        }
-        if !request.has(flag::WANTED) {
-            return Some(());
-        }
-        let logged = if code == 401 { notes::take(goroutine, Topic::CredentialError) } else { None };
-        let flaws = logged.map_or(0, |[itab, data]| flaws_of(slot, itab, data));
-        scratch::open(slot, Kind::Refusal, root, Some(request))?.code = flaws as u16;
-        put_string(slot, Tag::Reason as u32, error.data.wrapping_add(layout!(errors.status_reason)), MAX_REASON);
-        // A message may quote the object, so it is read only where objects are.
-        if layout!(copy_objects) != 0 {
-            put_string(
-                slot,
-                Tag::Message as u32,
-                error.data.wrapping_add(layout!(errors.status_message)),
-                MESSAGE_START,
-            );
-        }
-        scratch::send(slot)
-    });
+    let logged = if failure.code == 401 { notes::take(failure.goroutine, Topic::CredentialError) } else { None };
+    let flaws = logged.map_or(0, |[itab, data]| flaws_of(slot, itab, data));
+    scratch::open(slot, Kind::Refusal, root, Some(request))?.code = flaws as u16;
+    put_string(slot, Tag::Reason as u32, failure.status.wrapping_add(layout!(errors.status_reason)), MAX_REASON);
+    // A message may quote the object, so it is read only where objects are.
+    if layout!(copy_objects) != 0 {
+        let message = failure.status.wrapping_add(layout!(errors.status_message));
+        put_string(slot, Tag::Message as u32, message, MESSAGE_START);
+    }
+    scratch::send(slot)
 }
 
 /// Notes whether the webhook that has just been called altered the object.
@@ -196,9 +189,12 @@ pub fn webhook_counted(context: Iface, name: Span, goroutine: u64) {
         return;
     }
     scratch::with(|slot| {
-        let root = context::walk(slot, context)?.root;
-        let Some(request) = state::find(root) else { return Some(()) };
-        scratch::open(slot, Kind::Mutation, root, Some(request))?;
+        let chain = context::walk(slot, context)?;
+        if chain.root == 0 {
+            return Some(());
+        }
+        let Some(request) = state::of_chain(chain, IfUnseen::Ignore) else { return Some(()) };
+        scratch::open(slot, Kind::Mutation, chain.root, Some(request))?;
         put_bytes(slot, Tag::Webhook as u32, name.data, name.len, TEXT);
         scratch::send(slot)
     });

@@ -1,18 +1,20 @@
-//! Reporting the status, and with it what the HTTP server knows of the client.
+//! Reporting the status, and with it what the HTTP server knows of the client. On the read path the
+//! probe for it sits in the HTTP server; [`crate::answer`] has the others.
 
 use whodid_ebpf::{
     control,
     event::{Kind, MAX_FIELD, Tag, flag},
-    layout::{Writer, cookie},
+    layout::cookie,
 };
 
 use crate::{
-    LAYOUT, caller, context,
-    go::{self, volatile, word},
+    caller,
+    go::{self, field, word},
     gomap::{self, purpose},
     layout,
     scratch::{self, put, put_string},
     state,
+    writers::{self, Response},
 };
 
 const MAX_URI: u64 = 4096;
@@ -22,22 +24,6 @@ const CLIENT_HEADERS: u64 = Tag::UserAgent.bit()
     | Tag::KubectlCommand.bit()
     | Tag::KubectlSession.bit()
     | Tag::Traceparent.bit();
-
-/// The layout of the HTTP server that a site is in.
-#[inline(always)]
-fn writer_layout(site: u64) -> &'static Writer {
-    match site {
-        cookie::HTTP2 => &LAYOUT.writers[1],
-        cookie::HTTP2_BUNDLED => &LAYOUT.writers[2],
-        _ => &LAYOUT.writers[0],
-    }
-}
-
-/// The address of a field, from its object's and its offset in the layout.
-#[inline(always)]
-fn field(object: u64, offset: &u64) -> u64 {
-    object.wrapping_add(volatile(offset))
-}
 
 #[inline(always)]
 fn put_certificate(slot: u32, tls_field: u64) -> Option<()> {
@@ -56,7 +42,7 @@ fn put_certificate(slot: u32, tls_field: u64) -> Option<()> {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn put_http(slot: u32, site: u64, writer: u64, request: u64) -> u32 {
-    let offsets = writer_layout(site);
+    let offsets = writers::layout_of(site);
     let fields = &offsets.request_fields;
     put(slot, Tag::Method, field(request, &fields.method));
     put(slot, Tag::RemoteAddr, field(request, &fields.remote_addr));
@@ -65,57 +51,74 @@ pub extern "C" fn put_http(slot: u32, site: u64, writer: u64, request: u64) -> u
         scratch::cut(slot, Tag::Certificate.bit());
     }
     gomap::scan(slot, field(request, &fields.header), purpose::REQUEST_HEADERS, CLIENT_HEADERS);
+    // Without a writer this read fails, which marks the field.
     gomap::scan(slot, field(writer, &offsets.header), purpose::RESPONSE_HEADERS, Tag::AuditId.bit());
     1
 }
 
 #[inline(always)]
-fn is_get(method_field: u64) -> bool {
-    go::span(method_field).and_then(go::read_word) == Some(const { word("GET") })
+pub fn is_refusal(code: u64) -> bool {
+    code == 401 || code == 403
+}
+
+#[inline(always)]
+pub fn is_wanted(request: &state::Request, response: &Response, code: u64) -> bool {
+    is_refusal(code)
+        || request.has(flag::WANTED)
+        || layout!(report_reads) != 0
+        || (request.depth == 0 && response.method() != Some(const { word("GET") }))
+}
+
+/// Sends the `Response` event, with these `flags` beside the request's.
+#[inline(always)]
+pub fn report(
+    slot: u32,
+    root: u64,
+    request: &mut state::Request,
+    response: &Response,
+    code: u64,
+    flags: u16,
+) -> Option<()> {
+    if is_refusal(code) {
+        caller::announce_refused(slot, root, request)?;
+    }
+    let header = scratch::open(slot, Kind::Response, root, Some(request))?;
+    header.code = code as u16;
+    header.flags |= flags;
+    put_http(slot, response.server, response.state, response.request);
+    scratch::send(slot).or_else(|| {
+        state::count(control::LOST_REQUESTS);
+        None
+    })
+}
+
+/// After a timeout, or a collection delete that failed half way, the work goes on.
+#[inline(always)]
+pub fn may_go_on(request: &state::Request, code: u64) -> bool {
+    code >= 500 || (code >= 400 && request.has(flag::WROTE))
 }
 
 #[inline(always)]
 fn respond(site: u64, writer: u64, code: u64) -> Option<()> {
     let code = if site == cookie::HIJACK { 101 } else { code };
-    let offsets = writer_layout(site);
-    let fields = &offsets.request_fields;
+    let response = Response::of(site, writer)?;
     // An informational status is not the answer, and only the first answer counts.
-    if (code < 200 && code != 101) || go::read::<u8>(field(writer, &offsets.wrote_header))? != 0 {
+    if (code < 200 && code != 101) || response.has_begun()? {
         return Some(());
     }
-    let mut http = field(writer, &offsets.request);
-    if volatile(&offsets.holds_request) == 0 {
-        http = go::read(http)?;
-    }
-    let context = go::iface(field(http, &fields.ctx))?;
-    let root = context::outer_root(context.itab, context.data);
+    let root = response.root()?;
     let Some(request) = state::find(root).filter(|request| !request.has(flag::ANSWERED)) else { return Some(()) };
     // The program may answer other requests too, such as k3s's own, at an address that an earlier one has left behind.
-    if request.uri != 0 && request.uri != go::read::<u64>(field(http, &fields.uri))? {
+    if request.uri != 0 && request.uri != response.uri()? {
         return Some(());
     }
     request.set(flag::ANSWERED);
 
-    let refused = code == 401 || code == 403;
-    let wanted = refused
-        || request.has(flag::WANTED)
-        || layout!(report_reads) != 0
-        || (request.depth == 0 && !is_get(field(http, &fields.method)));
+    let wanted = is_wanted(request, &response, code);
     if wanted {
-        scratch::with(|slot| {
-            if refused {
-                caller::announce_refused(slot, root, request)?;
-            }
-            scratch::open(slot, Kind::Response, root, Some(request))?.code = code as u16;
-            put_http(slot, site, writer, http);
-            scratch::send(slot).or_else(|| {
-                state::count(control::LOST_REQUESTS);
-                None
-            })
-        });
+        scratch::with(|slot| report(slot, root, request, &response, code, 0));
     }
-    // After a timeout, or a collection delete that failed half way, the work goes on.
-    if !(wanted && (code >= 500 || (code >= 400 && request.has(flag::WROTE)))) {
+    if !(wanted && may_go_on(request, code)) {
         state::forget(root);
     }
     Some(())

@@ -12,7 +12,7 @@ use whodid_ebpf::event::{BODY_BYTES, BY_ADDRESS, Header, Kind, MAX_FIELD, Reques
 use crate::{
     context::Chain,
     go::{self, Span, volatile},
-    gomap, refusal, state,
+    gomap, refusal, state, writers,
 };
 
 const SLOTS: u32 = 64;
@@ -28,6 +28,7 @@ pub struct Scratch {
     busy: u64,
     pub len: u64,
     pub chain: Chain,
+    pub writer: writers::Search,
     pub scan: gomap::Scan,
     pub errors: refusal::Errors,
     pub header: Header,
@@ -100,7 +101,7 @@ pub fn open(slot: u32, kind: Kind, root: u64, request: Option<&state::Request>) 
         kind: kind as u16,
         code: 0,
         depth: request.map_or(0, |r| r.depth as u16),
-        flags: request.map_or(0, |r| r.flags as u16),
+        flags: request.map_or(0, |r| r.reported_flags()),
     };
     Some(&mut scratch.header)
 }

@@ -1,4 +1,4 @@
-//! What the probes remember of each request between its arrival and its response.
+//! What the probes remember of each request, from their first sight of it until its response.
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
@@ -10,7 +10,7 @@ use aya_ebpf::{
 use whodid_ebpf::{control, event::flag};
 
 use crate::{
-    context,
+    context::{self, Chain},
     go::{self, Iface, volatile},
     layout,
 };
@@ -18,15 +18,20 @@ use crate::{
 #[repr(C)]
 pub struct Request {
     pub started: u64,
+    /// Off the read path, the server's own time of receipt, which tells requests at one address apart.
+    pub stamp: u64,
     /// When the caller was last reported, or zero.
     pub announced: u64,
     /// The context that held the most identities.
     pub context: Iface,
-    /// The address of its URI's text, which all copies of a request share. It is zero if the start was not seen.
+    /// The address of its URI's text, which all copies of a request share. It is zero if that was not seen.
     pub uri: u64,
     pub depth: u32,
     pub flags: u32,
 }
+
+/// The server's limit for a request is 60 s. A time of receipt that is further back is from before a step of the clock.
+const OLDEST_NANOS: u64 = 65_000_000_000;
 
 /// Keyed by the address of the request's own context. Every request overwrites what an earlier
 /// one left at its address, and eviction removes what a panic or a timeout left behind.
@@ -59,7 +64,16 @@ pub fn losses() -> u64 {
 
 #[inline(always)]
 pub fn lose() {
+    set_to_now(control::LAST_LOSS);
     count(control::LOSSES);
+}
+
+#[inline(always)]
+fn set_to_now(entry: u32) {
+    if let Some(time) = CONTROL.get_ptr_mut(entry) {
+        // SAFETY: as in `count`; an aligned store is atomic.
+        unsafe { time.write_volatile(now()) };
+    }
 }
 
 #[inline(always)]
@@ -71,20 +85,14 @@ pub fn count(entry: u32) {
 }
 
 #[inline(always)]
-fn insert(root: u64, uri: u64, flags: u16) -> bool {
-    let context = Iface { itab: 0, data: 0 };
-    let request = Request { started: now(), announced: 0, context, uri, depth: 0, flags: flags.into() };
-    REQUESTS.insert(root, &request, 0).is_ok()
+fn insert(root: u64, request: &Request) -> bool {
+    REQUESTS.insert(root, request, 0).is_ok()
 }
 
+/// Counts a request whose root cannot be found, unless it is one of the server's calls to its own handler.
+/// Those have no peer, and need no root.
 #[inline(always)]
-fn note_start(request: u64) -> Option<()> {
-    let context = context::of_request(request)?;
-    let root = context::outer_root(context.itab, context.data);
-    if root != 0 {
-        return insert(root, go::read(request.wrapping_add(layout!(request.uri)))?, 0).then_some(());
-    }
-    // The server also calls its own handler. Such a request has no peer, and needs no root.
+pub fn note_rootless(request: u64) -> Option<()> {
     let has_peer = go::span(request.wrapping_add(layout!(request.remote_addr)))?.len != 0;
     if has_peer {
         count(control::UNFOLLOWED);
@@ -93,19 +101,27 @@ fn note_start(request: u64) -> Option<()> {
 }
 
 #[inline(always)]
+fn note_start(request: u64) -> Option<()> {
+    let context = context::of_request(request)?;
+    let root = context::outer_root(context.itab, context.data);
+    if root == 0 {
+        return note_rootless(request);
+    }
+    let uri = go::read(request.wrapping_add(layout!(request.uri)))?;
+    insert(root, &Request { uri, ..Request::new(now(), 0) }).then_some(())
+}
+
+#[inline(always)]
 pub fn begin(request: u64) {
     if control(control::HAS_SERVED) == 0 {
         count(control::HAS_SERVED);
     }
-    if note_start(request).is_some() {
+    if layout!(on_read_path) == 0 || note_start(request).is_some() {
         return;
     }
     // This request could now be taken for an earlier one at the same address, so trust none.
     lose();
-    if let Some(trust_from) = CONTROL.get_ptr_mut(control::TRUST_FROM) {
-        // SAFETY: as in `lose`; an aligned store is atomic.
-        unsafe { trust_from.write_volatile(now()) };
-    }
+    set_to_now(control::TRUST_FROM);
 }
 
 #[inline(always)]
@@ -114,17 +130,62 @@ pub fn find(root: u64) -> Option<&'static mut Request> {
     // a preempted probe may get another request's start time. That makes an id which matches
     // nothing, and so never another caller.
     let request = unsafe { &mut *REQUESTS.get_ptr_mut(root)? };
-    (request.started >= control(control::TRUST_FROM)).then_some(request)
+    (layout!(on_read_path) == 0 || request.started >= control(control::TRUST_FROM)).then_some(request)
 }
 
-/// As [`find`], but takes on a request whose start was not seen.
+/// Takes on a request whose start is not known, in place of whatever is at its address.
 #[inline(always)]
-pub fn adopt(root: u64) -> Option<&'static mut Request> {
-    if let Some(request) = find(root) {
-        return Some(request);
+pub fn adopt(root: u64, flags: u16) -> Option<&'static mut Request> {
+    insert(root, &Request::new(now(), flag::ADOPTED | flags));
+    find(root)
+}
+
+/// A `time.Time` on the probes' clock, from its word `wall` (src/time/time.go). `None` if it is no request's.
+#[inline(always)]
+fn on_own_clock(wall: u64) -> Option<u64> {
+    const SECONDS_FROM_1885_TO_1970: u64 = 2_682_288_000;
+    const NANOS_BITS: u32 = 30;
+    let seconds = (wall << 1 >> (NANOS_BITS + 1)).wrapping_sub(SECONDS_FROM_1885_TO_1970);
+    let nanos = seconds.wrapping_mul(1_000_000_000).wrapping_add(wall & ((1 << NANOS_BITS) - 1));
+    Some(nanos.wrapping_sub(control(control::EPOCH))).filter(|time| now().wrapping_sub(*time) < OLDEST_NANOS)
+}
+
+/// Makes sure that the entry at `root` is that of the request whose time of receipt is at `received`. Gives 0 if it cannot.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_receipt(root: u64, received: u64) -> u32 {
+    let Some([wall, monotonic]) = go::read::<[u64; 2]>(received) else { return 0 };
+    let stamp = wall ^ monotonic.rotate_left(32);
+    if find(root).is_some_and(|request| request.stamp == stamp) {
+        return 1;
     }
-    insert(root, 0, flag::ADOPTED);
-    let request = find(root);
+    let request = match on_own_clock(wall) {
+        Some(started) => Request::new(started, 0),
+        None => Request::new(now(), flag::ADOPTED | flag::UNSURE),
+    };
+    insert(root, &Request { stamp, ..request }).into()
+}
+
+/// What to do on the read path about a request whose start was not seen.
+#[derive(Clone, Copy)]
+pub enum IfUnseen {
+    Ignore,
+    /// It is taken on with these flags.
+    Adopt(u16),
+}
+
+/// The request that a chain with a root belongs to. Off the read path, each is taken on at first sight.
+#[inline(always)]
+pub fn of_chain(chain: &Chain, if_unseen: IfUnseen) -> Option<&'static mut Request> {
+    let request = if layout!(on_read_path) == 0 {
+        if note_receipt(chain.root, chain.received) != 0 { find(chain.root) } else { None }
+    } else {
+        match (find(chain.root), if_unseen) {
+            (None, IfUnseen::Ignore) => return None,
+            (None, IfUnseen::Adopt(flags)) => adopt(chain.root, flags),
+            (found, _) => found,
+        }
+    };
     if request.is_none() {
         lose();
     }
@@ -138,6 +199,18 @@ pub fn forget(root: u64) {
 }
 
 impl Request {
+    #[inline(always)]
+    fn new(started: u64, flags: u16) -> Self {
+        Self { started, stamp: 0, announced: 0, context: Iface::NIL, uri: 0, depth: 0, flags: flags.into() }
+    }
+
+    /// The flags that its events carry.
+    #[inline(always)]
+    pub fn reported_flags(&self) -> u16 {
+        let is_unsure = self.started <= control(control::LAST_LOSS).max(control(control::TRUST_FROM));
+        self.flags as u16 | if is_unsure { flag::UNSURE } else { 0 }
+    }
+
     #[inline(always)]
     pub fn has(&self, flag: u16) -> bool {
         self.flags & u32::from(flag) != 0

@@ -9,7 +9,8 @@ use whodid_ebpf::{
 use crate::{
     caller, contents, context,
     go::{self, Iface},
-    layout, scratch, state,
+    layout, scratch,
+    state::{self, IfUnseen},
 };
 
 const MAX_KEY: u64 = 2048;
@@ -26,11 +27,9 @@ fn operation(txn: u64) -> Option<Iface> {
     go::iface(only(txn.wrapping_add(layout!(txn.success)))?.wrapping_add(layout!(txn.op_request)))
 }
 
-/// Adds the key, and gives what is done to it and the revision that it must have.
+/// What is done to the key of a comparison, and the revision that it must have.
 #[inline(always)]
-fn describe(slot: u32, txn: u64) -> Option<(TxnOp, u64)> {
-    let compare = only(txn.wrapping_add(layout!(txn.compare)))?;
-    scratch::put_string(slot, Tag::Key as u32, compare.wrapping_add(layout!(txn.compare_key)), MAX_KEY);
+fn describe(txn: u64, compare: u64) -> Option<(TxnOp, u64)> {
     let op = operation(txn)?.itab;
     let target = go::iface(compare.wrapping_add(layout!(txn.compare_target)))?;
     if target.itab != layout!(txn.mod_revision_itab) {
@@ -56,23 +55,35 @@ pub extern "C" fn copy_put(slot: u32, txn: u64, goroutine: u64) -> u32 {
 pub fn start(context: Iface, txn: u64, goroutine: u64) {
     scratch::with(|slot| {
         let chain = context::walk(slot, context)?;
+        let compare = only(txn.wrapping_add(layout!(txn.compare)));
+        let (op, revision) = compare.and_then(|compare| describe(txn, compare)).unwrap_or((TxnOp::Other, 0));
+        let mut flags = 0;
         let mut request = None;
         if chain.root != 0 {
-            let found = state::adopt(chain.root)?;
-            found.set(flag::WROTE);
-            if found.announced == 0 || state::now().wrapping_sub(found.announced) > REANNOUNCE_NANOS {
+            let Some(found) = state::of_chain(chain, IfUnseen::Adopt(flag::UNSURE)) else { return Some(()) };
+            if found.announced == 0 && op == TxnOp::Update && caller::may_be_renewal(chain.info) != 0 {
+                flags = flag::RENEWAL;
+            } else if found.announced == 0 || state::now().wrapping_sub(found.announced) > REANNOUNCE_NANOS {
+                if chain.depth() > found.depth {
+                    (found.depth, found.context) = (chain.depth(), context);
+                }
                 caller::announce(slot, found)?;
             }
-            request = Some(&*found);
+            request = Some(found);
         }
         // The copy comes first, so that the reader has it by the event's time.
-        let copied = copy_put(slot, txn, goroutine) as u16;
-        let header = scratch::open(slot, Kind::TxnStart, chain.root, request)?;
-        header.flags |= copied;
+        flags |= copy_put(slot, txn, goroutine) as u16;
+        let header = scratch::open(slot, Kind::TxnStart, chain.root, request.as_deref())?;
+        header.flags |= flags;
         header.goroutine = goroutine;
-        let (op, revision) = describe(slot, txn).unwrap_or((TxnOp::Other, 0));
         header.code = op as u16;
         header.revision = revision;
+        if let Some(request) = request {
+            request.set(flag::WROTE);
+        }
+        if let Some(compare) = compare {
+            scratch::put_string(slot, Tag::Key as u32, compare.wrapping_add(layout!(txn.compare_key)), MAX_KEY);
+        }
         scratch::send(slot)
     });
 }

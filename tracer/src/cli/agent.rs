@@ -26,6 +26,9 @@ pub struct Args {
     /// Shrink one of the probes' maps, to test its overflow
     #[arg(long, value_name = "NAME=N", hide = true, value_parser = map_size)]
     test_map_entries: Vec<(String, u32)>,
+    /// Keep an aggregated server's probes off the read path too, to test them there
+    #[arg(long, hide = true)]
+    test_off_read_path: bool,
     #[command(flatten)]
     capture: capture::Args,
 }
@@ -57,6 +60,7 @@ impl Args {
             also_trace: self.also_trace,
             cluster_ca: self.cluster_ca,
             map_sizes,
+            keeps_off_reads: self.test_off_read_path,
             changes: self.capture.changes(),
         };
         // Before the store, whose folder an ordinary user could not create either.

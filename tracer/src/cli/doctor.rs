@@ -138,6 +138,14 @@ impl Report {
         if !plan.uses_etcd {
             self.warnings.push("records would lack effects: it stores nothing in etcd".into());
         }
+        for check in plan.write_path_checks.into_iter().filter(|_| !plan.is_aggregated) {
+            match check.outcome {
+                Ok(_) => self.checks.push(check),
+                Err(problem) => {
+                    self.warnings.push(format!("each read would pass three probes: {}: {problem}", check.subject))
+                }
+            }
+        }
         for (feature, check) in plan.feature_checks {
             match check.outcome {
                 Ok(_) => self.checks.push(check),

@@ -1,5 +1,7 @@
 //! The function table (`functab` and `_func` in runtime/symtab.go and runtime2.go).
 
+use std::collections::BTreeMap;
+
 use super::{Architecture, Error, GoBinary, Result, same_path};
 
 pub struct Function<'a> {
@@ -20,24 +22,47 @@ impl<'a> GoBinary<'a> {
 
     /// `name` is the full one, such as `net/http.(*response).Hijack`.
     pub fn function(&self, name: &str) -> Result<Function<'a>> {
-        let names = self.module.function_names;
-        let names = self.image.bytes(names.address, names.len).ok_or(Error::Damaged("the function names"))?;
+        let names = self.function_names()?;
         let wanted: Vec<usize> = memchr::memmem::find_iter(names, format!("{name}\0").as_bytes())
             .map(|at| (memchr::memrchr(0, &names[..at]).map_or(0, |end| end + 1), at + name.len()))
             .filter_map(|(start, end)| same_path(&names[start..end], name).then_some(start))
             .collect();
-        let offsets = self.name_offsets.get_or_init(|| {
-            // The last entry only marks where the text ends.
-            (0..self.module.function_table.len - 1)
-                .map_while(|index| self.image.u32(self.function_data(index)?, 4))
-                .collect()
-        });
-        let mut found = (0..).zip(offsets).filter(|(_, offset)| wanted.contains(&(**offset as usize)));
+        let mut found = (0..).zip(self.name_offsets()).filter(|(_, offset)| wanted.contains(&(**offset as usize)));
         match (found.next(), found.next()) {
             (Some((index, _)), None) => self.function_at(index, name).ok_or(Error::Damaged("the function table")),
             (None, _) => Err(Error::Missing(format!("function {name}"))),
             _ => Err(Error::Unexpected(format!("it has several functions named {name}"))),
         }
+    }
+
+    /// Every function with `part` in its name. A closure is named after each function that its maker was inlined into.
+    pub fn functions_with(&self, part: &str) -> Result<Vec<Function<'a>>> {
+        let names = self.function_names()?;
+        let name_around = |at: usize| {
+            let start = memchr::memrchr(0, &names[..at]).map_or(0, |end| end + 1);
+            Some((start, &names[start..at + memchr::memchr(0, &names[at..])?]))
+        };
+        let wanted: BTreeMap<usize, &[u8]> = memchr::memmem::find_iter(names, part).filter_map(name_around).collect();
+        (0..)
+            .zip(self.name_offsets())
+            .filter_map(|(index, offset)| Some((index, String::from_utf8_lossy(wanted.get(&(*offset as usize))?))))
+            .map(|(index, name)| self.function_at(index, &name).ok_or(Error::Damaged("the function table")))
+            .collect()
+    }
+
+    fn function_names(&self) -> Result<&'a [u8]> {
+        let names = self.module.function_names;
+        self.image.bytes(names.address, names.len).ok_or(Error::Damaged("the function names"))
+    }
+
+    /// Where each function's name starts among the names.
+    fn name_offsets(&self) -> &[u32] {
+        self.name_offsets.get_or_init(|| {
+            // The last entry only marks where the text ends.
+            (0..self.module.function_table.len - 1)
+                .map_while(|index| self.image.u32(self.function_data(index)?, 4))
+                .collect()
+        })
     }
 
     fn function_data(&self, index: u64) -> Option<u64> {

@@ -7,7 +7,7 @@ use aya::sys::{Stats, enable_stats};
 use lab::{capture::Capture, cluster::Cluster, objects::DEPLOYMENTS};
 use serde_json::{Value, json};
 
-use super::{bpf_total, cost, median, probes::trap_cost};
+use super::{cost, median, probes::trap_cost};
 
 const UPDATES: usize = 2000;
 const CALLERS: usize = 4;
@@ -77,7 +77,7 @@ fn round(clusters: &[Cluster], turn: usize) -> Result<Vec<Costs>> {
         cost(&processes.collect::<Vec<_>>(), UPDATES, || update_all(&clusters, turn).map(|()| thread::sleep(SETTLE)))?;
 
     let costs = agents.iter_mut().enumerate().map(|(role, agent)| {
-        let each = |key| bpf_total(&agent.process, "prog_id", key).map(|sum| sum / UPDATES as f64);
+        let each = |key| agent.process.bpf_total("prog_id", key).map(|sum| sum / UPDATES as f64);
         let (in_bpf, hits, agent_mib) = (each("run_time_ns")? / 1e3, each("run_cnt")?, agent.process.memory("VmRSS")?);
         agent.terminate()?;
         let seen = agent.text()?.matches("containers[name=web].image").count();

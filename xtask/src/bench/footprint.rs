@@ -14,7 +14,7 @@ use lab::{
     process::{PidNamespace, free_port},
 };
 
-use super::{bpf_total, load::Mix};
+use super::load::Mix;
 
 const IDLE: Duration = Duration::from_secs(40);
 const REQUESTS: usize = 45_000;
@@ -51,6 +51,6 @@ pub fn run() -> Result<()> {
         heap?,
         files? + ring?
     );
-    println!("BPF maps, in the kernel: {:.1} MiB", bpf_total(&agent, "map_id", "memlock")? / f64::from(1 << 20));
+    println!("BPF maps, in the kernel: {:.1} MiB", agent.bpf_total("map_id", "memlock")? / f64::from(1 << 20));
     Ok(())
 }

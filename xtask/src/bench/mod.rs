@@ -87,20 +87,6 @@ fn prepared(cluster: Result<Cluster>) -> Result<Cluster> {
     Ok(cluster)
 }
 
-/// The sum of one figure over a process's descriptors, such as `run_cnt` of its BPF programs.
-/// `kind` is the key that tells one object from another.
-fn bpf_total(process: &Process, kind: &str, key: &str) -> Result<f64> {
-    let mut objects = std::collections::HashMap::new();
-    for entry in std::fs::read_dir(format!("/proc/{}/fdinfo", process.pid()))? {
-        let info = std::fs::read_to_string(entry?.path()).unwrap_or_default();
-        let value =
-            |key| info.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse::<u64>().ok());
-        objects.extend(value(kind).zip(value(key)));
-    }
-    anyhow::ensure!(!objects.is_empty(), "the kernel reports no {key}");
-    Ok(objects.values().sum::<u64>() as f64)
-}
-
 /// Seconds of CPU that this thread has had.
 fn thread_cpu() -> f64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);

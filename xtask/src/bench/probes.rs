@@ -16,7 +16,7 @@ use lab::{
 };
 use whodid::gobin::Architecture;
 
-use super::{bpf_total, load::Mix, median, prepared};
+use super::{load::Mix, median, prepared};
 
 const REQUESTS: usize = 3000;
 const HITS: u32 = 500_000;
@@ -55,7 +55,7 @@ pub fn run(rounds: usize) -> Result<()> {
         [("GET, not recorded", "", 0), ("GET, recorded", "--record all", 0), ("create", "", 3)]
     {
         let agent = Capture::agent(&cluster.base, &cluster.server, flags)?;
-        let total = |key| bpf_total(&agent.process, "prog_id", key);
+        let total = |key| agent.process.bpf_total("prog_id", key);
         let round = |_| {
             let before = (total("run_cnt")?, total("run_time_ns")?);
             Mix::of(REQUESTS, creates).together(&[cluster.server.endpoint.port])?;

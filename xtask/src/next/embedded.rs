@@ -21,7 +21,7 @@ use lab::{
 };
 use serde_json::Value;
 
-use super::{ROUNDS, Traffic};
+use super::{OFF_READ_PATH, ROUNDS, Traffic, compare_off_read_path};
 
 fn command(node: &PidNamespace, name: &str) -> Result<Command> {
     let mut command = node.command(next_server::executable(Arch::Amd64)?);
@@ -38,9 +38,10 @@ fn start_server(base: &Base, node: &PidNamespace, routers: u32, mut flags: Vec<S
     next_server::launch(base, server.env("PORT", endpoint.port.to_string()), endpoint)
 }
 
-fn start_agent(base: &Base, node: &PidNamespace) -> Result<Capture> {
+fn start_agent(base: &Base, node: &PidNamespace, flags: &str) -> Result<Capture> {
     let mut agent = node.command(binary()?);
-    Capture::spawn(base, agent.args(["agent", "--record=all", "--also-trace=next-server"]), &base.fresh_path("data"))
+    agent.args(["agent", "--also-trace=next-server"]).args(flags.split(' '));
+    Capture::spawn(base, &mut agent, &base.fresh_path("data"))
 }
 
 /// Until `stop`, it runs the other commands and asks for the paths that the routers answer. It gives the number of rounds.
@@ -71,11 +72,12 @@ pub fn in_the_shape_of_k3s() -> Result<()> {
         Process::spawn(command.env("PORT", free_port()?.to_string()), &base.fresh_path("log"))
     };
     let (_lasting, passing) = (containerd()?, containerd()?);
-    let mut agent = start_agent(&base, &node)?;
+    let mut agent = start_agent(&base, &node, "--record=all")?;
+    let mut writes = start_agent(&base, &node, OFF_READ_PATH)?;
     wait_until("probes in the three processes that listen, and a trace in one", || {
         next_server::is_ready(&base, &server.endpoint)?;
-        let log = agent.process.log();
-        Ok(log.matches("from its first request").count() == 3 && log.contains("ready"))
+        let is_ready = |log: String| log.matches("from its first request").count() == 3 && log.contains("ready");
+        Ok(is_ready(agent.process.log()) && is_ready(writes.process.log()))
     })?;
     drop(passing);
 
@@ -93,17 +95,19 @@ pub fn in_the_shape_of_k3s() -> Result<()> {
     traffic.compare(&log, &records).inspect_err(|_| eprintln!("{}", agent.process.log()))?;
     let servers = coverage["view"]["servers"].as_array().map(Vec::len);
     ensure!(coverage["complete"] == true && servers == Some(1), "the coverage is false: {coverage}");
-    let stray = records.iter().find(|record| audit::text(&record["path"]).starts_with("/v1-k3s"));
+    let written = writes.stop()?;
+    compare_off_read_path(&written, &writes.process.log(), &records)?;
+    let stray = records.iter().chain(&written).find(|record| audit::text(&record["path"]).starts_with("/v1-k3s"));
     ensure!(stray.is_none(), "a request that never came to the API server has a record: {stray:?}");
     println!("  one server and no gap, beside {rounds} other commands and {} of the routers' own 401s", rounds * 200);
     Ok(())
 }
 
-pub fn behind_too_many_routers() -> Result<()> {
+pub fn behind_too_many_routers(routers: u32, flags: &str) -> Result<()> {
     let base = Base::start()?;
     let node = PidNamespace::new(base.folder())?;
-    let server = start_server(&base, &node, 100, vec![])?;
-    let mut agent = start_agent(&base, &node)?;
+    let server = start_server(&base, &node, routers, vec![])?;
+    let mut agent = start_agent(&base, &node, flags)?;
     let stranger = server.endpoint.client(&Credential::token("not-a-token"))?;
     wait_until("the agent to say what it cannot follow", || {
         server.admin.get("/version")?.ok()?;

@@ -6,3 +6,4 @@ mod hostile;
 mod lifecycle;
 mod object;
 mod requests;
+mod write_path;

@@ -43,7 +43,7 @@ fn no_program_can_get_a_private_stack_or_be_a_uretprobe() -> Result<()> {
             .symbols()
             .filter(|symbol| symbol.section_index() == Some(code[1].index()) && symbol.size() > 0)
             .collect();
-        assert_eq!(programs.len(), 14);
+        assert_eq!(programs.len(), 17);
         for program in programs {
             let instructions = code[1].data_range(program.address(), program.size())?.unwrap();
             assert!(helpers(instructions).contains(&TAIL_CALL), "{}", program.name()?);

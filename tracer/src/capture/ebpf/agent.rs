@@ -57,6 +57,8 @@ pub struct Options {
     pub also_trace: Vec<String>,
     pub cluster_ca: Option<PathBuf>,
     pub map_sizes: Vec<(String, u32)>,
+    /// For tests: an aggregated server's probes leave the read path too.
+    pub keeps_off_reads: bool,
     /// `None` to copy no object out of the server.
     pub changes: Option<Values>,
 }
@@ -231,7 +233,7 @@ impl Agent {
     }
 
     fn attach(&self, server: Server, plan: super::plan::Plan) -> Result<Attachment> {
-        Attachment::new(server, plan, self.recorder.pipeline.policy().wants_reads(), &self.options)
+        Attachment::new(server, plan, self.recorder.pipeline.policy(), &self.options)
     }
 
     fn attach_named(&mut self, pids: &[u32]) -> Result<()> {

@@ -1,6 +1,8 @@
 //! Joins the events of each request into one record.
 
-use std::collections::BTreeMap;
+mod pending;
+
+use std::collections::{BTreeMap, VecDeque, hash_map::Entry};
 
 use ahash::{HashMap, HashSet};
 use uuid::Uuid;
@@ -9,55 +11,31 @@ use whodid_ebpf::{
     event::{Kind, RequestId, Tag, TxnOp, TxnOutcome, flag},
 };
 
+use self::pending::{Pending, Txn, TxnEnd};
 use super::{
     blind_spots::BlindSpot,
-    describe::Describer,
+    describe::{Copied, Describer},
     event::ProbeEvent,
     fields::{FieldReader, note_cuts},
 };
 use crate::{
     diff::Differ,
     k8s::storage_key::{Keyspace, Stored},
-    record::{Effect, Internal, ObjectRef, Op, Origin, Record, Request, Time, Verb},
+    record::{Effect, Internal, Op, Origin, Record, Request, Time},
 };
 
 /// How long a request that failed stays open for a write that commits late.
 const LINGER_NANOS: u64 = 2 * REANNOUNCE_NANOS;
+/// How long a status that was not yet written waits for a correction, which takes the server microseconds.
+const SETTLE_NANOS: u64 = 80_000_000;
 /// How long one may be silent before it counts as abandoned. The server's own limit is 60 s.
 const ABANDON_NANOS: u64 = 65_000_000_000;
 /// Beyond this many open requests, which takes lost events, none waits longer than it lingers.
 const CROWDED: usize = 8192;
 /// Once a request's effects weigh this much, as a collection delete's can, later ones go without their changes.
 const CHANGES_WEIGHT: usize = 2 << 20;
-
-#[derive(Default)]
-struct Pending {
-    request: Request,
-    effects: Vec<Effect>,
-    effects_weight: usize,
-    /// How many identities deep the caller in `request` is.
-    depth: u16,
-    /// The greatest depth that any event claimed. If it is more, a caller event was lost.
-    final_depth: u16,
-    /// The loss counter at the first event.
-    losses: u64,
-    last_event: u64,
-    open_txns: u32,
-    /// A transaction may have been missed.
-    incomplete: bool,
-    /// The response started, perhaps for an earlier record of this request.
-    answered: bool,
-    /// What it stored may have gone somewhere that the probes do not see.
-    forwarded: bool,
-}
-
-struct Txn {
-    request: RequestId,
-    /// `None` for one that writes no object.
-    effect: Option<Effect>,
-    losses: u64,
-    started: u64,
-}
+/// A renewal whose two versions are larger than this is described at once, so that they are not kept.
+const PUT_OFF_BYTES: usize = 8 << 10;
 
 /// The first time that a blind spot was met.
 pub struct Encounter {
@@ -72,7 +50,13 @@ pub struct Assembler {
     types_in_etcd: Option<HashSet<(String, String)>>,
     fields: FieldReader,
     pub describer: Describer,
-    pending: HashMap<RequestId, Pending>,
+    pending: HashMap<RequestId, Box<Pending>>,
+    /// The requests whose status may still be corrected, each with the time at which that wait ends.
+    settling: VecDeque<(u64, RequestId)>,
+    /// The requests that were finished since `finished_since`, and in as long a time before. A handler and its timeout
+    /// can both answer one.
+    finished: [HashSet<RequestId>; 2],
+    finished_since: u64,
     /// The open transaction of each goroutine.
     txns: HashMap<u64, Txn>,
     /// The wall clock at zero on the probes' clock.
@@ -95,6 +79,9 @@ impl Assembler {
             fields: FieldReader::default(),
             describer: Describer::new(differ),
             pending: HashMap::default(),
+            settling: VecDeque::new(),
+            finished: Default::default(),
+            finished_since: 0,
             txns: HashMap::default(),
             epoch: Time(0),
             records: vec![],
@@ -126,27 +113,47 @@ impl Assembler {
             // After a loss this may be the end of a later transaction.
             let ends_it = event.kind == Kind::TxnEnd && header.losses == txn.losses;
             let outcome = TxnOutcome::from_code(header.code).filter(|_| ends_it);
-            self.close_txn(txn, outcome.unwrap_or(TxnOutcome::Unknown), header.revision, header.time);
+            let outcome = outcome.unwrap_or(TxnOutcome::Unknown);
+            self.close_txn(txn, TxnEnd { outcome, revision: header.revision, nanos: header.time });
         } else if event.kind == Kind::TxnEnd && header.losses == 0 && header.code != TxnOutcome::Rejected as u16 {
             self.unpaired_commit = Some(self.wall(header.time));
+        }
+        if header.request.context != 0 {
+            self.add_to_request(event);
         }
         if event.kind == Kind::TxnStart {
             self.open_txn(event);
         }
-        if header.request.context == 0 {
-            return;
-        }
+        self.settle(header.time);
+    }
 
-        let pending = self.pending.entry(header.request).or_insert_with(|| Pending {
-            losses: header.losses,
-            incomplete: event.has_flag(flag::WROTE) || (event.kind != Kind::Caller && header.depth > 0),
-            ..Pending::default()
-        });
+    fn add_to_request(&mut self, event: &ProbeEvent) {
+        let header = &event.header;
+        let pending = match self.pending.entry(header.request) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let answered = self.finished.iter().any(|ids| ids.contains(&header.request));
+                if answered && matches!(event.kind, Kind::Response | Kind::Refusal) {
+                    return;
+                }
+                place.insert(Box::new(Pending {
+                    losses: header.losses,
+                    incomplete: event.has_flag(flag::WROTE) || (event.kind != Kind::Caller && header.depth > 0),
+                    answered,
+                    is_status_final: answered,
+                    ..Pending::default()
+                }))
+            }
+        };
         pending.last_event = header.time;
-        pending.incomplete |= header.losses != pending.losses;
+        pending.incomplete |= header.losses != pending.losses || event.has_flag(flag::UNSURE);
         pending.answered |= event.has_flag(flag::ANSWERED);
         pending.forwarded |= event.has_flag(flag::FORWARDED);
+        pending.looks_like_renewal |= event.has_flag(flag::RENEWAL);
         pending.final_depth = pending.final_depth.max(header.depth);
+        if pending.is_status_final && matches!(event.kind, Kind::Response | Kind::Refusal) {
+            return;
+        }
         note_cuts(&mut pending.request, event);
         match event.kind {
             Kind::Caller if header.depth > pending.depth => {
@@ -160,18 +167,41 @@ impl Assembler {
             Kind::Refusal => pending.request.refusal = FieldReader::refusal(event),
             Kind::Mutation => FieldReader::mutation(&mut pending.request, event),
             Kind::Response => {
-                self.fields.response(&mut pending.request, event, pending.depth > 0);
+                if event.has_flag(flag::RENEWAL) {
+                    pending.request.status = Some(header.code);
+                } else {
+                    self.fields.response(&mut pending.request, event, pending.depth > 0);
+                }
                 if !event.has_flag(flag::ADOPTED) {
                     pending.request.duration_micros = Some(header.time.saturating_sub(header.request.started) / 1000);
                 }
-                let is_failed_sweep = header.code >= 400 && pending.request.verb == Verb::DeleteCollection;
-                let may_go_on = header.code >= 500 || (is_failed_sweep && header.code != 401);
-                if !may_go_on && (pending.open_txns == 0 || pending.incomplete) {
+                pending.is_unnamed = event.has_flag(flag::UNNAMED);
+                pending.is_status_final = !event.has_flag(flag::PROVISIONAL);
+                if pending.is_unnamed && event.bytes(Tag::AuditId).is_none() && !event.is_cut(Tag::AuditId) {
+                    // The API server gives each answer an Audit-ID, so this is from another server in its program.
+                    self.pending.remove(&header.request);
+                } else if !pending.is_status_final {
+                    self.settling.push_back((header.time.saturating_add(SETTLE_NANOS), header.request));
+                } else if pending.is_over() {
                     self.finish(header.request, header.time);
                 }
             }
             Kind::Caller | Kind::TxnStart | Kind::TxnEnd => {}
         }
+    }
+
+    /// Finishes the requests whose status has stood for long enough by `now`.
+    fn settle(&mut self, now: u64) {
+        while let Some((_, id)) = self.settling.pop_front_if(|(until, _)| *until <= now) {
+            if self.pending.get(&id).is_some_and(|pending| pending.is_over()) {
+                self.finish(id, now);
+            }
+        }
+    }
+
+    /// Whether a record is waiting for nothing but a short time to pass.
+    pub fn is_settling(&self) -> bool {
+        !self.settling.is_empty()
     }
 
     fn open_txn(&mut self, event: &ProbeEvent) {
@@ -206,32 +236,50 @@ impl Assembler {
                 None
             }
         };
-        self.describer.describe(effect.as_mut(), event);
-        let txn = Txn { request: header.request, effect, losses: header.losses, started: header.time };
+        let mut copied = Some(self.describer.take_copies(event));
+        let can_wait = |copied: &Copied| event.has_flag(flag::RENEWAL) && copied.size() <= PUT_OFF_BYTES;
+        if let (Some(copied), Some(effect)) = (copied.take_if(|copied| !can_wait(copied)), &mut effect) {
+            self.describer.describe(effect, copied);
+        }
+        let txn = Txn { request: header.request, effect, copied, losses: header.losses, started: header.time };
         self.txns.insert(header.goroutine, txn);
     }
 
-    fn close_txn(&mut self, txn: Txn, outcome: TxnOutcome, revision: u64, ended: u64) {
-        let Some(effect) = txn.effect else { return };
-        let mut effect = Effect { time: Some(self.wall(ended)), ..effect };
+    fn close_txn(&mut self, txn: Txn, end: TxnEnd) {
+        if txn.effect.is_some()
+            && let Some(pending) = self.pending.get_mut(&txn.request)
+        {
+            pending.open_txns = pending.open_txns.saturating_sub(1);
+            if txn.copied.is_some() && end.outcome != TxnOutcome::Rejected && pending.put_off.is_none() {
+                pending.put_off = Some(Box::new((txn, end)));
+                return;
+            }
+        }
+        self.add_effect(txn, end);
+    }
+
+    fn add_effect(&mut self, txn: Txn, TxnEnd { outcome, revision, nanos }: TxnEnd) {
+        let Some(effect) = txn.effect.filter(|_| outcome != TxnOutcome::Rejected) else { return };
+        let mut effect = Effect { time: Some(self.wall(nanos)), ..effect };
+        if let Some(copied) = txn.copied {
+            self.describer.describe(&mut effect, copied);
+        }
         let weight = effect.weight();
         if self.pending.get(&txn.request).is_some_and(|pending| pending.effects_weight > CHANGES_WEIGHT) {
             effect.changes = None;
             effect.changes_cut = false;
         }
-        let lacks = self.describer.lacks(&effect).filter(|_| outcome != TxnOutcome::Rejected);
+        let lacks = self.describer.lacks(&effect);
         let (stored, possible) = match outcome {
             TxnOutcome::Committed => (Some(Effect { resource_version: revision.to_string(), ..effect }), None),
-            TxnOutcome::Unknown => (None, Some(effect)),
-            TxnOutcome::Rejected => (None, None),
+            TxnOutcome::Unknown | TxnOutcome::Rejected => (None, Some(effect)),
         };
         if let Some(pending) = self.pending.get_mut(&txn.request) {
-            pending.open_txns = pending.open_txns.saturating_sub(1);
             pending.effects_weight += stored.as_ref().map_or(0, |_| weight);
             lacks.for_each(|field| pending.request.mark_truncated(field));
             pending.effects.extend(stored);
             pending.request.possible_effects.extend(possible);
-        } else if txn.request.context == 0 && outcome != TxnOutcome::Rejected {
+        } else if txn.request.context == 0 {
             self.records.push(Record::Internal(Internal {
                 id: Uuid::now_v7(),
                 time: self.wall(txn.started),
@@ -246,12 +294,13 @@ impl Assembler {
 
     fn give_up_txns(&mut self, now: u64, select: impl Fn(&Txn) -> bool) {
         for (_, txn) in self.txns.extract_if(|_, txn| select(txn)).collect::<Vec<_>>() {
-            self.close_txn(txn, TxnOutcome::Unknown, 0, now);
+            self.close_txn(txn, TxnEnd::unknown(now));
         }
     }
 
     /// Finishes all that is open, since no more events will come.
     pub fn finish_all(&mut self, now: u64) {
+        self.settle(now.saturating_add(SETTLE_NANOS));
         self.give_up_txns(now, |_| true);
         self.finish_each(self.pending.keys().copied().collect(), now);
     }
@@ -263,8 +312,18 @@ impl Assembler {
 
     /// Finishes what will get no more events. All events up to `now` must have been added.
     pub fn expire(&mut self, now: u64) {
+        self.settle(now);
         self.describer.copies.expire(now);
-        let patience = if self.pending.len() + self.txns.len() > CROWDED { LINGER_NANOS } else { ABANDON_NANOS };
+        if now.saturating_sub(self.finished_since) > LINGER_NANOS {
+            self.finished.swap(0, 1);
+            self.finished[0].clear();
+            self.finished_since = now;
+        }
+        let patience = if (self.pending.len() + self.txns.len()).saturating_sub(self.settling.len()) > CROWDED {
+            LINGER_NANOS
+        } else {
+            ABANDON_NANOS
+        };
         self.give_up_txns(now, |txn| now.saturating_sub(txn.started) > patience);
         let over = (self.pending.iter())
             .filter(|(_, pending)| {
@@ -287,7 +346,14 @@ impl Assembler {
         if self.pending.get(&id).is_some_and(|pending| pending.open_txns > 0) {
             self.give_up_txns(now, |txn| txn.request == id);
         }
-        let Some(mut pending) = self.pending.remove(&id) else { return };
+        let is_recorded = |pending: &&mut Box<Pending>| !pending.is_renewal();
+        if let Some(put_off) = self.pending.get_mut(&id).filter(is_recorded).and_then(|pending| pending.put_off.take())
+        {
+            let (txn, end) = *put_off;
+            self.add_effect(txn, end);
+        }
+        self.finished[0].insert(id);
+        let Some(mut pending) = self.pending.remove(&id).filter(|pending| !pending.is_renewal()) else { return };
         if let Some((types, asked)) = self.types_in_etcd.as_ref().zip(pending.request.object.as_ref()) {
             let may_have_stored = pending.request.verb.is_write()
                 && pending.request.status.is_none_or(|code| !(400..500).contains(&code));
@@ -298,40 +364,6 @@ impl Assembler {
             let origin = self.origin.clone();
             self.records.push(Record::Request(Request { id: Uuid::now_v7(), time, origin, ..request }));
         }
-    }
-}
-
-impl Pending {
-    fn into_request(self) -> Option<Request> {
-        let Self { mut request, mut effects, .. } = self;
-        effects.shrink_to_fit();
-        if request.status.is_none() {
-            if self.answered && effects.is_empty() && request.possible_effects.is_empty() {
-                return None;
-            }
-            request.mark_truncated("status");
-            request.mark_truncated("client");
-        }
-        // A handler can still fail after the server has answered for it.
-        request.refusal = request.refusal.take().filter(|_| request.status >= Some(400));
-        if self.depth < self.final_depth && self.final_depth > 1 {
-            request.mark_truncated(if self.depth < 2 { "user" } else { "impersonated" });
-        }
-        if let Some(object) = request.object.as_mut().filter(|object| object.name.is_empty())
-            && let Some(created) =
-                effects.iter().find(|effect| effect.op == Op::Created && effect.object.resource == object.resource)
-        {
-            object.name.clone_from(&created.object.name);
-        }
-
-        let is_channel = request.succeeded() && request.object.as_ref().is_some_and(ObjectRef::is_channel);
-        let is_proof = !(self.incomplete || self.forwarded || is_channel || matches!(request.status, None | Some(504)))
-            && request.possible_effects.is_empty();
-        if !effects.is_empty() && self.incomplete {
-            request.mark_truncated("effects");
-        }
-        request.effects = (is_proof || !effects.is_empty()).then_some(effects);
-        Some(request)
     }
 }
 

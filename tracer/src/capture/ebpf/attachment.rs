@@ -8,8 +8,8 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Options, plan::Plan, probes::Probes, process::Server};
-use crate::record::Time;
+use super::{Check, Options, plan::Plan, probes::Probes, process::Server};
+use crate::{pipeline::policy::Policy, record::Time};
 
 /// Events wait in the ring buffer for this long at most, before the first request is noticed.
 const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -23,11 +23,17 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    pub fn new(server: Server, mut plan: Plan, report_reads: bool, options: &Options) -> Result<Self> {
+    pub fn new(server: Server, mut plan: Plan, policy: &Policy, options: &Options) -> Result<Self> {
         if options.changes.is_none() {
             plan.drop_changes();
         }
-        let probes = Probes::attach(&server, &plan, report_reads, &options.map_sizes)?;
+        // An aggregated server may answer from handlers of its own, which no other probe would see.
+        if policy.wants_reads() || (plan.is_aggregated && !options.keeps_off_reads) {
+            plan.stay_on_read_path();
+        } else if let Err(problem) = Check::require_all(&plan.write_path_checks) {
+            tracing::warn!("each read of process {} will pass three probes: {problem:#}", server.pid);
+        }
+        let probes = Probes::attach(&server, &plan, policy, &options.map_sizes)?;
         Ok(Self { server, plan, probes, since: Time::now() })
     }
 

@@ -9,6 +9,18 @@ use crate::{
     record::{Effect, Op},
 };
 
+/// The two versions of the object that a transaction writes.
+pub struct Copied {
+    old: Option<Vec<u8>>,
+    new: Option<Vec<u8>>,
+}
+
+impl Copied {
+    pub fn size(&self) -> usize {
+        self.old.iter().chain(&self.new).map(Vec::len).sum()
+    }
+}
+
 pub struct Describer {
     /// `None` if objects are not copied.
     differ: Option<Differ>,
@@ -23,13 +35,16 @@ impl Describer {
         Self { differ, copies: Copies::default(), unread: HashMap::default() }
     }
 
-    /// Takes the copies of the transaction that `start` begins. `effect` is `None` if that writes no object.
-    pub fn describe(&mut self, effect: Option<&mut Effect>, start: &ProbeEvent) {
-        let Some(differ) = &self.differ else { return };
+    /// Takes the copies of the transaction that `start` begins.
+    pub fn take_copies(&mut self, start: &ProbeEvent) -> Copied {
         let old = self.copies.take_previous(start.header.goroutine, start.header.revision);
         // Without the flag, a copy is of an earlier transaction whose event was lost.
         let new = self.copies.take_next(start.header.goroutine).filter(|_| start.has_flag(flag::COPIED));
-        let Some(effect) = effect else { return };
+        Copied { old, new }
+    }
+
+    pub fn describe(&mut self, effect: &mut Effect, Copied { old, new }: Copied) {
+        let Some(differ) = &self.differ else { return };
         let cause = match differ.describe(effect, Versions { old: old.as_deref(), new: new.as_deref() }) {
             Err(unknown) => unknown.into(),
             Ok(()) if effect.uid.is_empty() || (effect.op == Op::Updated && effect.changes.is_none()) => "not-copied",

@@ -6,6 +6,8 @@ pub mod plan;
 #[cfg(target_os = "linux")]
 mod agent;
 #[cfg(target_os = "linux")]
+mod as_compiled;
+#[cfg(target_os = "linux")]
 pub mod assemble;
 #[cfg(target_os = "linux")]
 mod attachment;
@@ -26,7 +28,7 @@ mod fields;
 #[cfg(target_os = "linux")]
 pub mod host;
 #[cfg(target_os = "linux")]
-mod lockdown;
+mod links;
 #[cfg(target_os = "linux")]
 mod membership;
 #[cfg(target_os = "linux")]

@@ -1,15 +1,11 @@
 //! One server's probes in the kernel. Nothing is pinned, so they go when whodid does, however it ends.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
     maps::{Array, HashMap, MapData, RingBuf},
-    programs::{
-        UProbe,
-        uprobe::{UProbeAttachPoint, UProbeScope},
-    },
 };
 use bytemuck::Zeroable;
 use rustix::time::{ClockId, clock_gettime};
@@ -18,11 +14,11 @@ use whodid_ebpf::{control, layout::Layout};
 use super::{
     Check,
     contents::{self, ContentsRing},
-    lockdown,
-    plan::Plan,
+    links::{self, Link},
+    plan::{BEGIN, Plan},
     process::Server,
 };
-use crate::gobin::Architecture;
+use crate::{gobin::Architecture, pipeline::policy::Policy, record::Time};
 
 /// The probes for servers of one architecture. They are built by `cargo xtask build-ebpf`.
 pub fn object(architecture: Architecture) -> &'static [u8] {
@@ -36,7 +32,12 @@ pub fn object(architecture: Architecture) -> &'static [u8] {
 const TRIAL_PROGRAM: &str = "fail";
 
 pub struct Probes {
+    _links: BTreeMap<&'static str, Link>,
     _programs: Ebpf,
+    /// Off the read path, the probe that waits for a first request.
+    greeter: Option<Link>,
+    /// What the probes take for the wall clock at zero on their own.
+    epoch: Time,
     pub events: RingBuf<MapData>,
     pub contents: ContentsRing,
     control: Array<MapData, u64>,
@@ -57,6 +58,34 @@ pub struct Losses {
 /// The probes' clock.
 pub fn monotonic_nanos() -> u64 {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).map_or(0, |time| time.as_nanos() as u64)
+}
+
+/// Both clocks at one instant.
+pub struct Clocks {
+    pub wall: Time,
+    pub monotonic_nanos: u64,
+}
+
+impl Clocks {
+    /// The most by which the two may be read apart.
+    pub const ERROR: Duration = Duration::from_micros(100);
+
+    /// A thread that is preempted between the two readings would shift every record, so it reads again.
+    pub fn read() -> Self {
+        let mut tries = 0;
+        loop {
+            let clocks = Self { monotonic_nanos: monotonic_nanos(), wall: Time::now() };
+            tries += 1;
+            if monotonic_nanos().saturating_sub(clocks.monotonic_nanos) < Self::ERROR.as_nanos() as u64 || tries == 4 {
+                return clocks;
+            }
+        }
+    }
+
+    /// The wall clock at zero on the probes' clock.
+    pub fn epoch(&self) -> Time {
+        self.wall.plus_micros(-(self.monotonic_nanos / 1000).cast_signed())
+    }
 }
 
 fn native_object() -> Result<&'static [u8]> {
@@ -80,41 +109,21 @@ fn create_maps(layout: &Layout, sizes: &MapSizes) -> Result<Ebpf> {
         .context("the kernel refused the probes' maps")
 }
 
-fn load_programs(ebpf: &mut Ebpf, names: &[String]) -> Result<()> {
-    let as_compiled = lockdown::is_in_force().then(|| lockdown::Programs::link(native_object()?, ebpf)).transpose()?;
-    for name in names {
-        let probe: &mut UProbe = ebpf.program_mut(name).context("a probe is missing")?.try_into()?;
-        let outcome = match &as_compiled {
-            Some(programs) => programs.load(name).map(|loaded| *probe = loaded),
-            None => probe.load().map_err(Into::into),
-        };
-        outcome.with_context(|| format!("the kernel refused the probe `{name}`"))?;
-    }
-    Ok(())
-}
-
 /// Has the kernel verify one program, before any server is known.
 pub fn try_load() -> Result<()> {
     // A map's size does not matter here, and the full ones take megabytes.
-    let sizes = ["SCRATCH", "REQUESTS", "NOTES", "OBJECT_TYPES"].map(|name| (name.to_owned(), 1));
+    let sizes = ["SCRATCH", "REQUESTS", "NOTES", "OBJECT_TYPES", "WRITER_TYPES"].map(|name| (name.to_owned(), 1));
     let mut ebpf = create_maps(&Layout::zeroed(), &sizes)?;
-    load_programs(&mut ebpf, &[TRIAL_PROGRAM.into()])
-}
-
-fn load(layout: &Layout, sizes: &MapSizes) -> Result<Ebpf> {
-    let mut ebpf = create_maps(layout, sizes)?;
-    let names: Vec<_> = ebpf.programs().map(|(name, _)| name.to_owned()).collect();
-    load_programs(&mut ebpf, &names)?;
-    Ok(ebpf)
-}
-
-fn layout_of(plan: &Plan, report_reads: bool) -> Layout {
-    Layout { report_reads: report_reads.into(), copy_objects: plan.schema.is_some().into(), ..plan.layout }
+    links::load(native_object()?, &mut ebpf, [TRIAL_PROGRAM].into())
 }
 
 /// Has the kernel verify the probes, and attaches them to nothing.
 pub fn check_load(plan: &Plan) -> Check {
-    let outcome = load(&layout_of(plan, true), &[]).map(|_| "accepted".into());
+    let load_all = |mut ebpf: Ebpf| {
+        let names: Vec<_> = ebpf.programs().map(|(name, _)| name.to_owned()).collect();
+        links::load(native_object()?, &mut ebpf, names.iter().map(String::as_str).collect())
+    };
+    let outcome = create_maps(&plan.layout(), &[]).and_then(load_all).map(|()| "accepted".into());
     let remedy =
         "check that the BPF JIT is on and no policy forbids bpf(2); otherwise report this, with the kernel's version";
     Check { subject: "verifier".into(), outcome: outcome.map_err(|error| format!("{error:#}; {remedy}")) }
@@ -122,29 +131,53 @@ pub fn check_load(plan: &Plan) -> Check {
 
 impl Probes {
     /// The probes stay idle until all are in place.
-    pub fn attach(server: &Server, plan: &Plan, report_reads: bool, sizes: &MapSizes) -> Result<Self> {
+    pub fn attach(server: &Server, plan: &Plan, policy: &Policy, sizes: &MapSizes) -> Result<Self> {
         Check::require_all(&plan.checks)?;
         ensure!(
             Some(plan.architecture) == Architecture::NATIVE,
             "it is built for {}, and runs under an emulator; run a server that is built for this machine",
             plan.architecture
         );
-        let mut ebpf = load(&layout_of(plan, report_reads), sizes)?;
+        let layout = Layout {
+            report_reads: policy.wants_reads().into(),
+            drops_renewals: (*policy == Policy::Writes && !plan.is_on_read_path()).into(),
+            ..plan.layout()
+        };
+        let mut ebpf = create_maps(&layout, sizes)?;
+        // Off the read path, the probe at a request's start only waits for a first one.
+        let needs_begin = plan.is_on_read_path() || !server.settings.is_declared;
+        let sites: Vec<_> = plan.sites().filter(|site| needs_begin || site.program != BEGIN).collect();
+        let mut links = links::attach(native_object()?, &mut ebpf, server, &sites)?;
+        let greeter = if plan.is_on_read_path() { None } else { links.remove(BEGIN) };
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
-        let (events, mut control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
+        let (events, control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
         let contents = ContentsRing::new(RingBuf::try_from(take("CONTENTS")?)?);
         let mut object_types = HashMap::<_, u64, u64>::try_from(take("OBJECT_TYPES")?)?;
         for (itab, offset) in &plan.object_types {
             object_types.insert(itab, offset, 0)?;
         }
-        for site in &plan.sites {
-            let program: &mut UProbe = ebpf.program_mut(site.program).context("a probe is missing")?.try_into()?;
-            let point = UProbeAttachPoint { location: site.file_offset.into(), cookie: Some(site.cookie) };
-            (program.attach(point, server.executable_path(), UProbeScope::OneProcess(server.pid)))
-                .with_context(|| format!("cannot attach the probe `{}`", site.program))?;
+        let mut writer_types = HashMap::<_, u64, [u32; 5]>::try_from(take("WRITER_TYPES")?)?;
+        for (ty, way) in plan.writer_types() {
+            writer_types.insert(ty, bytemuck::cast::<_, [u32; 5]>(*way), 0)?;
         }
-        control.set(control::TRUST_FROM, monotonic_nanos(), 0)?;
-        Ok(Self { _programs: ebpf, events, contents, control })
+        let mut probes = Self { _links: links, _programs: ebpf, greeter, epoch: Time(0), events, contents, control };
+        probes.set_epoch(Clocks::read().epoch())?;
+        probes.control.set(control::TRUST_FROM, monotonic_nanos(), 0)?;
+        Ok(probes)
+    }
+
+    /// Follows a step of the wall clock. A request's id has its time of receipt, so smaller moves are ignored.
+    pub fn set_epoch(&mut self, epoch: Time) -> Result<()> {
+        if epoch.since(self.epoch).max(self.epoch.since(epoch)) > 2 * Clocks::ERROR {
+            self.epoch = epoch;
+            self.control.set(control::EPOCH, epoch.0.wrapping_mul(1000).cast_unsigned(), 0)?;
+        }
+        Ok(())
+    }
+
+    /// Removes what only served [`Self::has_served`].
+    pub fn stop_greeting(&mut self) {
+        self.greeter = None;
     }
 
     pub fn disarm(&mut self) -> Result<()> {

@@ -19,7 +19,7 @@ use super::{
     attachment::Attachment,
     blind_spots::{BlindSpot, BlindSpots},
     event::{Constants, ProbeEvent},
-    probes::{Losses, Probes, monotonic_nanos},
+    probes::{Clocks, Losses, Probes, monotonic_nanos},
     process::Server,
 };
 use crate::{
@@ -37,8 +37,6 @@ const IDLE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 const BATCH: usize = 8192;
 /// Under lasting overload, one gap is reported for each such stretch.
 const GAP_SPAN: Duration = Duration::from_secs(1);
-/// The most by which the two clocks may be read apart.
-const CLOCK_ERROR: Duration = Duration::from_micros(100);
 /// A transaction that began before the probes were attached has ended within this time.
 const EARLIER_WRITES: Duration = Duration::from_secs(60);
 
@@ -58,26 +56,6 @@ pub struct Trace {
     /// Every event from before this time has been read.
     read_until: Time,
     pub stretch: Stretch,
-}
-
-/// Both clocks at one instant.
-struct Clocks {
-    wall: Time,
-    monotonic_nanos: u64,
-}
-
-impl Clocks {
-    /// A thread that is preempted between the two readings would shift every record, so it reads again.
-    fn read() -> Self {
-        let mut tries = 0;
-        loop {
-            let clocks = Self { monotonic_nanos: monotonic_nanos(), wall: Time::now() };
-            tries += 1;
-            if monotonic_nanos().saturating_sub(clocks.monotonic_nanos) < CLOCK_ERROR.as_nanos() as u64 || tries == 4 {
-                return clocks;
-            }
-        }
-    }
 }
 
 impl Trace {
@@ -130,6 +108,7 @@ impl Trace {
 
     /// Returns when `stop` is set or the server is gone. The stretch has then ended.
     pub fn run(&mut self, stop: &AtomicBool) -> Result<()> {
+        self.probes.stop_greeting();
         let mut last_seen_alive = self.attached;
         while !stop.load(Ordering::Relaxed) {
             let now = Time::now();
@@ -138,13 +117,16 @@ impl Trace {
             }
             last_seen_alive = now;
             let count = self.drain(false)?;
-            let oldest_open = self.assembler.oldest_open().map_or(now, |arrival| arrival.minus(CLOCK_ERROR));
+            let oldest_open = self.assembler.oldest_open().map_or(now, |arrival| arrival.minus(Clocks::ERROR));
             self.vouch(oldest_open.min(self.read_until).min(self.accounted), None);
             if count < BATCH {
-                if count > 0 {
+                let is_settling = self.assembler.is_settling();
+                if count > 0 || is_settling {
                     self.probes.contents.nap(NAP);
                 }
-                self.wait(&IDLE)?;
+                if !is_settling {
+                    self.wait(&IDLE)?;
+                }
             }
         }
         let (until, end) = match self.server.is_unchanged() {
@@ -183,7 +165,8 @@ impl Trace {
     /// Handles up to [`BATCH`] events, and says how many there were.
     fn drain(&mut self, is_last: bool) -> Result<usize> {
         let now = Clocks::read();
-        self.assembler.epoch = now.wall.plus_micros(-(now.monotonic_nanos / 1000).cast_signed());
+        self.assembler.epoch = now.epoch();
+        self.probes.set_epoch(now.epoch())?;
         let mut count = 0;
         let mut newest_nanos = None;
         while count < BATCH

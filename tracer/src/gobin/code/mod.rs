@@ -52,6 +52,12 @@ impl Function<'_> {
         site.ok_or_else(|| Error::Unexpected(format!("{} does not start as Go functions do", self.name)))
     }
 
+    /// The file offsets of its direct calls of `callee`, where the arguments are in their places.
+    pub fn calls_of(&self, callee: &Function) -> Vec<u64> {
+        let call = Step::Call { target: callee.file_offset };
+        self.instructions().iter().filter(|instruction| instruction.step == call).map(|call| call.start).collect()
+    }
+
     /// The file offset of the jump in `value, err := x.Method(); if err != nil`, where the results
     /// are still in their registers. The function must have exactly one.
     pub fn error_check(&self) -> Result<u64> {
@@ -151,6 +157,16 @@ mod tests {
         assert_eq!(arm(&[LOAD_GUARD, 0xd284_021b, 0xeb3b_63f1, 0x5400_0543, COMPARE_X17, B_LS]).entry().unwrap(), 120);
         assert!(arm(&[LOAD_GUARD, B_LS]).entry().is_err());
         assert!(arm(&[COMPARE_SP, B_LS]).entry().is_err());
+    }
+
+    #[test]
+    fn only_a_whole_call_of_the_callee_counts() {
+        let callee = Function { file_offset: 105, ..x86(&[]) };
+        // call +0; mov eax, 0xfffffae8; call +0
+        assert_eq!(x86(&[0xe8, 0, 0, 0, 0, 0xb8, 0xe8, 0xfa, 0xff, 0xff, 0xe8, 0, 0, 0, 0]).calls_of(&callee), [100]);
+        // bl -4; b -8; bl -12
+        let callee = Function { file_offset: 96, ..arm(&[]) };
+        assert_eq!(arm(&[0x97ff_ffff, 0x17ff_fffe, 0x97ff_fffd]).calls_of(&callee), [100, 108]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The kernel emulates `push` and jumps (arch/x86/kernel/uprobes.c). Go returns `(pointer, error)` in rax and rbx.
+//! The kernel emulates `push`, jumps and direct calls (arch/x86/kernel/uprobes.c). Go returns `(pointer, error)` in rax and rbx.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 

@@ -17,10 +17,11 @@ ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
 
-until [ -e /dev/vport*p3 ]; do sleep 1; done
+until [ -e /dev/vport*p4 ]; do sleep 1; done
 ln -s /dev/vport*p1 /dev/shell
 ln -s /dev/vport*p2 /dev/audit
 ln -s /dev/vport*p3 /dev/records
+ln -s /dev/vport*p4 /dev/writes
 # A port can be opened only once. Each line on this one is a command.
 exec 3<>/dev/shell
 echo "booted Linux $(uname -r)"

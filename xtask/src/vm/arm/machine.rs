@@ -20,6 +20,7 @@ use lab::{
 };
 use serde_json::Value;
 
+use crate::next::OFF_READ_PATH;
 use crate::vm::{
     debian::{self, Kernel},
     initramfs::{self, add_modules, copy},
@@ -38,6 +39,8 @@ pub struct Machine<'a> {
     /// What the server and the agent print arrives in these two files.
     pub audit_log: PathBuf,
     records: PathBuf,
+    /// Those of the agent whose probes are off the read path.
+    writes: PathBuf,
     console: PathBuf,
     qemu: Process,
 }
@@ -58,15 +61,16 @@ impl<'a> Machine<'a> {
 
         println!("Booting {}", kernel.file_name().unwrap_or_default().display());
         let endpoint = Endpoint { port: free_port()?, ca: base.ca.pem() };
-        let [console, socket, audit_log, records] =
-            ["console.log", "shell", "audit.log", "records"].map(|name| base.fresh_path(name));
+        let [console, socket, audit_log, records, writes] =
+            ["console.log", "shell", "audit.log", "records", "writes"].map(|name| base.fresh_path(name));
         let mut qemu = Command::new("qemu-system-aarch64");
         qemu.args("-M virt -accel tcg -cpu cortex-a72 -smp 1 -m 2G -nodefaults -display none -no-reboot".split(' '))
             .args(["-netdev", &format!("{},id=net", qemu::network(base, endpoint.port, &busybox))])
             .args(["-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-serial-pci"])
             .args(["-serial", &format!("file:{}", console.display())])
             .args(["-append", "console=ttyAMA0 quiet mitigations=off init_on_alloc=0 oops=panic panic=-1"]);
-        let ports = [("socket,server=on,wait=off", &socket), ("file", &audit_log), ("file", &records)];
+        let ports =
+            [("socket,server=on,wait=off", &socket), ("file", &audit_log), ("file", &records), ("file", &writes)];
         for (number, (backend, path)) in (1..).zip(ports) {
             qemu.args(["-chardev", &format!("{backend},id=port{number},path={}", path.display())]);
             qemu.args(["-device", &format!("virtserialport,chardev=port{number},nr={number}")]);
@@ -74,7 +78,7 @@ impl<'a> Machine<'a> {
         qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).stdout(Stdio::null());
         let mut qemu = Process::spawn(&mut qemu, &base.fresh_path("qemu.log")).context("install qemu-system-arm")?;
         let shell = Shell::connect(&mut qemu, &socket)?;
-        let mut machine = Self { base, endpoint, shell, audit_log, records, console, qemu };
+        let mut machine = Self { base, endpoint, shell, audit_log, records, writes, console, qemu };
         let booted = machine.wait("the guest", |machine| Ok(machine.console().contains("booted Linux")));
         booted.with_context(|| machine.console())?;
         machine.shell.run(&format!("date -s @{}", UNIX_EPOCH.elapsed()?.as_secs()))?;
@@ -114,6 +118,29 @@ impl<'a> Machine<'a> {
             ensure!(machine.agent_status()?.is_empty(), "the agent has ended");
             Ok(machine.shell.run("cat /var/log/agent.log")?.contains("ready:"))
         })
+    }
+
+    /// Starts a second agent, whose probes are off the read path.
+    pub fn start_write_agent(&mut self) -> Result<()> {
+        self.shell.run(&format!(
+            "(whodid agent --pid $(cat /var/server.pid) {OFF_READ_PATH} -o json >/dev/writes; echo it has ended) \
+             >/var/log/writes.log 2>&1 &"
+        ))?;
+        self.wait("the second agent", |machine| {
+            let log = machine.write_agent_log()?;
+            ensure!(!log.contains("it has ended"), "the second agent has ended");
+            Ok(log.contains("ready:"))
+        })
+    }
+
+    pub fn write_agent_log(&mut self) -> Result<String> {
+        self.shell.run("cat /var/log/writes.log")
+    }
+
+    /// Its records, once [`Self::stop_agent`] has ended it too.
+    pub fn writes(&mut self) -> Result<Vec<Value>> {
+        self.wait("the second agent to end", |machine| Ok(machine.write_agent_log()?.contains("it has ended")))?;
+        json_lines(&String::from_utf8_lossy(&fs::read(&self.writes)?))
     }
 
     /// Empty for as long as it runs.

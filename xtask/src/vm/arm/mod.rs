@@ -11,7 +11,10 @@ use lab::{capture::Profile, cluster::Base};
 
 use self::machine::Machine;
 use super::debian::Kernel;
-use crate::{cross, next::Traffic};
+use crate::{
+    cross,
+    next::{self, Traffic},
+};
 
 const ROUNDS: usize = 3;
 
@@ -42,11 +45,14 @@ fn test(machine: &mut Machine) -> Result<()> {
     let start = Instant::now();
     step(start, "the server is ready", machine.start_server())?;
     step(start, "the agent is ready", machine.start_agent())?;
+    step(start, "a second agent is ready, off the read path", machine.start_write_agent())?;
     let traffic = step(start, "the callers are answered", Traffic::send(machine.base, &machine.endpoint, ROUNDS))?;
     step(start, "a stack that grows at a probe makes no double hit", probes::no_double_hit(machine))?;
     step(start, "no probe was single-stepped", probes::none_is_stepped(machine))?;
     let records = machine.stop_agent()?;
-    step(start, "the records agree with the audit log and a watch", traffic.compare(&machine.audit_log, &records))
+    step(start, "the records agree with the audit log and a watch", traffic.compare(&machine.audit_log, &records))?;
+    let outcome = next::compare_off_read_path(&machine.writes()?, &machine.write_agent_log()?, &records);
+    step(start, "the second agent's records agree with the first's", outcome)
 }
 
 fn step<T>(start: Instant, claim: &str, outcome: Result<T>) -> Result<T> {

@@ -37,8 +37,9 @@ impl Script {
     }
 
     fn txn(&mut self, name: &str) -> &mut Self {
+        self.send(Kind::TxnStart, TxnOp::Create as u16, &[(Tag::Key, &format!("/registry/secrets/ns/{name}"))]);
         self.header.flags |= flag::WROTE;
-        self.send(Kind::TxnStart, TxnOp::Create as u16, &[(Tag::Key, &format!("/registry/secrets/ns/{name}"))])
+        self
     }
 
     fn commit(&mut self) -> &mut Self {
@@ -48,6 +49,13 @@ impl Script {
     fn respond(&mut self, status: u16) -> &mut Self {
         self.header.flags |= flag::ANSWERED;
         self.send(Kind::Response, status, &[(Tag::Method, "POST"), (Tag::Uri, "/api/v1/namespaces/ns/secrets")])
+    }
+
+    /// The status that a handler is about to write.
+    fn expect(&mut self, status: u16) -> &mut Self {
+        self.header.flags |= flag::PROVISIONAL;
+        self.respond(status).header.flags &= !flag::PROVISIONAL;
+        self
     }
 
     fn lose(&mut self) -> &mut Self {
@@ -89,6 +97,55 @@ fn a_commit_after_the_record_keeps_its_caller() {
     let mut script = Script::new();
     assert_eq!(script.next_request().caller("a").respond(504).after(3), ["a 504 [?] [] "]);
     assert_eq!(script.caller("a").txn("s").commit().after(3), ["a 0 [s] [] status,client"]);
+}
+
+#[test]
+fn a_status_that_is_not_written_yet_can_be_corrected_once_only() {
+    let mut script = Script::new();
+    assert!(script.next_request().caller("a").txn("s").commit().expect(201).after(0).is_empty());
+    assert_eq!(script.expect(406).after(1), ["a 406 [s] [] "]);
+    // Once the record is out, a later answer must not make a second one that says nothing was stored.
+    script.header.flags = 0;
+    assert!(script.caller("a").respond(504).after(3).is_empty());
+}
+
+#[test]
+fn a_timeout_overrules_the_handler_in_either_order() {
+    let mut script = Script::new();
+    assert_eq!(script.next_request().caller("a").expect(409).respond(504).after(3), ["a 504 [?] [] "]);
+    assert_eq!(script.next_request().caller("a").respond(504).expect(409).after(3), ["a 504 [?] [] "]);
+}
+
+#[test]
+fn a_renewal_gets_a_record_only_if_it_turns_out_to_be_more() {
+    let renew = |script: &mut Script| {
+        script.next_request().header.depth = 0;
+        script.header.flags = flag::RENEWAL;
+        script.txn("l").commit().expect(200);
+    };
+    let mut script = Script::new();
+    renew(&mut script);
+    assert!(script.after(70).is_empty() && script.assembler.oldest_open().is_none());
+    renew(&mut script);
+    (script.header.depth, script.header.flags) = (2, 0);
+    assert_eq!(script.caller("a").expect(400).after(1), ["a 400 [l] [] "]);
+}
+
+#[test]
+fn a_request_that_is_older_than_a_loss_is_no_proof_of_nothing() {
+    let mut script = Script::new();
+    script.lose().next_request().header.flags = flag::UNSURE;
+    assert_eq!(script.caller("a").expect(200).after(1), ["a 200 [?] [] "]);
+}
+
+#[test]
+fn an_answer_with_no_caller_says_so_unless_it_is_another_server_s() {
+    let mut script = Script::new();
+    script.header.depth = 0;
+    script.next_request().header.flags = flag::UNNAMED;
+    assert!(script.respond(401).after(3).is_empty());
+    script.next_request().header.flags = flag::UNNAMED | flag::ANSWERED;
+    assert_eq!(script.send(Kind::Response, 500, &[(Tag::AuditId, "id")]).after(3), ["? 500 [] [] user"]);
 }
 
 #[test]

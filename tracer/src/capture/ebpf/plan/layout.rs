@@ -48,6 +48,8 @@ pub fn resolve(binary: &GoBinary, bias: u64, shape: Shape, checks: &mut Checks) 
     let user_name = r.field(USER, "Name", Kind::String);
     let layout = Layout {
         report_reads: 0,
+        on_read_path: 1,
+        drops_renewals: 0,
         copy_objects: 0,
         string_type: r.address(user_name.map(|name| name.ty)),
         context: r.context(),
@@ -80,6 +82,7 @@ pub fn resolve(binary: &GoBinary, bias: u64, shape: Shape, checks: &mut Checks) 
         object: r.object(),
         stored: Zeroable::zeroed(),
         errors: Zeroable::zeroed(),
+        answers: Zeroable::zeroed(),
     };
     (layout, r.object_types())
 }
@@ -93,6 +96,20 @@ pub fn resolve_stored(binary: &GoBinary, checks: &mut Checks) -> Stored {
         state_revision: r.offset(state, "rev", Kind::Int64),
         state_data: r.offset(state, "data", Kind::Slice),
         put_value: r.offset(TypeName::new(ETCD, "PutRequest"), "Value", Kind::Slice),
+    }
+}
+
+pub fn resolve_answers(binary: &GoBinary, checks: &mut Checks) -> Answers {
+    let mut r = Resolver { binary, bias: 0, checks };
+    let timeout = TypeName::new("k8s.io/apiserver/pkg/server/filters", "baseTimeoutWriter");
+    let deferred = TypeName::new("k8s.io/apiserver/pkg/endpoints/handlers/responsewriters", "deferredResponseWriter");
+    let time = TypeName::new("time", "Time");
+    let words = [r.offset(time, "wall", Kind::Uint64), r.offset(time, "ext", Kind::Int64)];
+    r.require("time.Time", words == [0, 8]);
+    Answers {
+        timeout_writer: r.offset(timeout, "w", Kind::Interface),
+        deferred_writer: r.offset(deferred, "hw", Kind::Interface),
+        deferred_status: r.offset(deferred, "statusCode", Kind::Int),
     }
 }
 
@@ -202,6 +219,7 @@ impl<'b> Resolver<'b> {
                 false => standard,
             },
             wrote_header: self.offset(writer, "wroteHeader", Kind::Bool),
+            status: self.offset(writer, "status", Kind::Int),
             header: self.offset(writer, "handlerHeader", Kind::Map),
         }
     }

@@ -3,13 +3,16 @@
 mod layout;
 mod schema;
 mod sites;
+mod write_path;
+mod writers;
 
 use std::fs::File;
 
 use anyhow::Context;
-use whodid_ebpf::layout::Layout;
+use whodid_ebpf::layout::{Layout, WriterType};
 
-pub use self::sites::{MAIN_SERVER_FUNCTIONS, SERVER_FUNCTIONS, Site};
+pub use self::sites::{BEGIN, MAIN_SERVER_FUNCTIONS, SERVER_FUNCTIONS, Site};
+use self::write_path::WritePath;
 use super::Check;
 use crate::{
     diff::schema::Schema,
@@ -27,8 +30,13 @@ pub struct Plan {
     pub uses_etcd: bool,
     /// A run-time address less the linked one.
     pub bias: u64,
-    pub sites: Vec<Site>,
-    pub layout: Layout,
+    /// Those that are needed on the read path and off it.
+    sites: Vec<Site>,
+    read_path: Vec<Site>,
+    /// `None` unless all of `write_path_checks` passed, and once the probes are to stay on the read path.
+    write_path: Option<WritePath>,
+    pub write_path_checks: Vec<Check>,
+    layout: Layout,
     /// For the `OBJECT_TYPES` map.
     pub object_types: Vec<(u64, u64)>,
     pub constants: Vec<Segment>,
@@ -85,6 +93,8 @@ impl Plan {
         let bias = entry.map_or(0, |entry| entry.wrapping_sub(binary.entry()));
         let mut checks = Checks::default();
         let (layout, object_types) = layout::resolve(&binary, bias, shape, &mut checks);
+        let mut write_path_checks = Checks::default();
+        let write_path = write_path::resolve(&binary, bias, shape, &mut write_path_checks);
         let mut plan = Self {
             go_version: binary.version().into(),
             architecture: binary.architecture(),
@@ -92,6 +102,9 @@ impl Plan {
             uses_etcd: shape.uses_etcd,
             bias,
             sites: sites::resolve_needed(&binary, shape, &mut checks),
+            read_path: sites::resolve_read_path(&binary, &mut checks),
+            write_path: Check::require_all(&write_path_checks.0).is_ok().then_some(write_path),
+            write_path_checks: write_path_checks.0,
             layout,
             object_types,
             constants: binary.constants(),
@@ -139,6 +152,34 @@ impl Plan {
         }
         self.feature_checks.extend(checks.0.into_iter().map(|check| (feature, check)));
         is_there
+    }
+
+    /// Keeps the probes where every request passes them.
+    pub fn stay_on_read_path(&mut self) {
+        self.write_path = None;
+    }
+
+    pub fn is_on_read_path(&self) -> bool {
+        self.write_path.is_none()
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().chain(self.write_path.as_ref().map_or(&self.read_path, |path| &path.sites))
+    }
+
+    /// For the `WRITER_TYPES` map.
+    pub fn writer_types(&self) -> &[(u64, WriterType)] {
+        self.write_path.as_ref().map_or(&[], |path| &path.writer_types)
+    }
+
+    /// The recording policy's two values in it are left at zero.
+    pub fn layout(&self) -> Layout {
+        Layout {
+            on_read_path: self.is_on_read_path().into(),
+            copy_objects: self.schema.is_some().into(),
+            answers: self.write_path.as_ref().map_or(self.layout.answers, |path| path.answers),
+            ..self.layout
+        }
     }
 
     /// Leaves out all that would copy an object.

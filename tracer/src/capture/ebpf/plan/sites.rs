@@ -3,7 +3,7 @@
 use whodid_ebpf::layout::cookie;
 
 use super::{Checks, Feature, Shape};
-use crate::gobin::{Error, GoBinary, Result, Type};
+use crate::gobin::{Error, Function, GoBinary, Result, Type};
 
 /// Every server that is built on k8s.io/apiserver has these, and no other program that shares its libraries.
 pub const SERVER_FUNCTIONS: &[&str] = &[HANDLER, "k8s.io/apiserver/pkg/server.NewAPIServerHandler"];
@@ -27,29 +27,28 @@ pub struct Site {
 
 /// A function of the server, and the program that is attached to it.
 #[derive(Clone, Copy)]
-struct Point {
-    function: &'static str,
+pub struct Point {
+    pub function: &'static str,
     /// The probes take arguments by position, so a function whose arguments have another size is refused.
-    argument_bytes: u32,
-    program: &'static str,
+    pub argument_bytes: u32,
+    pub program: &'static str,
     /// The program reads this value to learn which of its functions it runs in.
-    cookie: u64,
+    pub cookie: u64,
 }
 
+/// The program that sees a request arrive.
+pub const BEGIN: &str = "begin";
+pub const LOG_REQUEST_OBJECT: Point = Point {
+    function: "k8s.io/apiserver/pkg/audit.LogRequestObject",
+    argument_bytes: 144,
+    program: "decoded",
+    cookie: 0,
+};
+pub const HIJACK: Point =
+    Point { function: "net/http.(*response).Hijack", argument_bytes: 8, program: "respond", cookie: cookie::HIJACK };
+
 const POINTS: &[Point] = &[
-    Point { function: HANDLER, argument_bytes: 32, program: "begin", cookie: 0 },
-    Point {
-        function: "k8s.io/apiserver/pkg/endpoints/filters.GetAuthorizerAttributes",
-        argument_bytes: 16,
-        program: "authorize",
-        cookie: 0,
-    },
-    Point {
-        function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.ErrorNegotiated",
-        argument_bytes: 88,
-        program: "refuse",
-        cookie: 0,
-    },
+    Point { function: HANDLER, argument_bytes: 32, program: BEGIN, cookie: 0 },
     Point {
         function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.InternalError",
         argument_bytes: 40,
@@ -62,19 +61,32 @@ const POINTS: &[Point] = &[
         program: "fail",
         cookie: 0,
     },
+];
+
+const ERROR_NEGOTIATED: &str = "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.ErrorNegotiated";
+pub const WRITE_OBJECT: Point = Point {
+    function: "k8s.io/apiserver/pkg/endpoints/handlers/responsewriters.WriteObjectNegotiated",
+    argument_bytes: 120,
+    program: "refuse",
+    cookie: 0,
+};
+
+/// With these, and those of HTTP/2, every request passes a probe at its authorization and at its response.
+const READ_PATH_POINTS: &[Point] = &[
     Point {
-        function: "k8s.io/apiserver/pkg/audit.LogRequestObject",
-        argument_bytes: 144,
-        program: "decoded",
+        function: "k8s.io/apiserver/pkg/endpoints/filters.GetAuthorizerAttributes",
+        argument_bytes: 16,
+        program: "authorize",
         cookie: 0,
     },
+    LOG_REQUEST_OBJECT,
     Point {
         function: "net/http.(*response).WriteHeader",
         argument_bytes: 16,
         program: "respond",
         cookie: cookie::HTTP1,
     },
-    Point { function: "net/http.(*response).Hijack", argument_bytes: 8, program: "respond", cookie: cookie::HIJACK },
+    HIJACK,
 ];
 
 /// An aggregated server that passes no request on has no such function.
@@ -170,27 +182,65 @@ const REFUSAL_POINTS: &[Point] =
 const TXN_END: &str = "txn_end";
 const PREVIOUS: &str = "previous";
 
-fn find(binary: &GoBinary, point: &Point, feature: Option<Feature>) -> Result<Site> {
-    let function = binary.function(point.function)?;
-    if function.argument_bytes != point.argument_bytes {
-        return Err(Error::Unexpected(format!(
-            "it takes {} bytes of arguments, not {}",
-            function.argument_bytes, point.argument_bytes
-        )));
+impl Point {
+    fn function<'a>(&self, binary: &GoBinary<'a>) -> Result<Function<'a>> {
+        let function = binary.function(self.function)?;
+        if function.argument_bytes != self.argument_bytes {
+            return Err(Error::Unexpected(format!(
+                "it takes {} bytes of arguments, not {}",
+                function.argument_bytes, self.argument_bytes
+            )));
+        }
+        Ok(function)
     }
-    // A known prologue also shows that the tables point at the start of real code.
-    let entry = function.entry()?;
-    let (file_offset, cookie) = match point.program {
-        TXN_END => (function.error_check()?, point.cookie),
-        _ => (entry, point.cookie | cookie::ENTRY),
-    };
-    Ok(Site { feature, program: point.program, cookie, file_offset })
+
+    fn site(&self, binary: &GoBinary, feature: Option<Feature>) -> Result<Site> {
+        let function = self.function(binary)?;
+        // A known prologue also shows that the tables point at the start of real code.
+        let entry = function.entry()?;
+        let (file_offset, cookie) = match self.program {
+            TXN_END => (function.error_check()?, self.cookie),
+            _ => (entry, self.cookie | cookie::ENTRY),
+        };
+        Ok(Site { feature, program: self.program, cookie, file_offset })
+    }
+
+    /// The sites where `callers` call this function, of which there must be one at least. Other callers pass no probe.
+    pub fn resolve_calls(
+        &self,
+        binary: &GoBinary,
+        from: &str,
+        callers: Result<Vec<Function>>,
+        checks: &mut Checks,
+    ) -> Vec<Site> {
+        let find = || {
+            let callee = self.function(binary)?;
+            let mut offsets = vec![];
+            for caller in callers? {
+                let calls = caller.calls_of(&callee);
+                if !calls.is_empty() {
+                    caller.entry()?;
+                }
+                offsets.extend(calls);
+            }
+            if offsets.is_empty() { Err(Error::Missing("such call".into())) } else { Ok(offsets) }
+        };
+        let subject = format!("probe the call of {} in {from}", self.function);
+        let offsets = checks.note(subject, find(), |offsets| format!("at {} places", offsets.len()));
+        let site = |file_offset| Site { feature: None, program: self.program, cookie: self.cookie, file_offset };
+        offsets.into_iter().flatten().map(site).collect()
+    }
+
+    /// As [`Self::resolve_calls`], for the one function of this name.
+    pub fn resolve_calls_in(&self, binary: &GoBinary, caller: &str, checks: &mut Checks) -> Vec<Site> {
+        self.resolve_calls(binary, caller, binary.function(caller).map(|caller| vec![caller]), checks)
+    }
 }
 
-fn resolve(binary: &GoBinary, points: &[Point], feature: Option<Feature>, checks: &mut Checks) -> Vec<Site> {
+pub fn resolve(binary: &GoBinary, points: &[Point], feature: Option<Feature>, checks: &mut Checks) -> Vec<Site> {
     let site = |point: &Point| {
         let subject = format!("probe {}", point.function);
-        checks.note(subject, find(binary, point, feature), |site| format!("at {:#x}", site.file_offset))
+        checks.note(subject, point.site(binary, feature), |site| format!("at {:#x}", site.file_offset))
     };
     points.iter().filter_map(site).collect()
 }
@@ -204,6 +254,13 @@ pub fn resolve_needed(binary: &GoBinary, shape: Shape, checks: &mut Checks) -> V
     if shape.uses_etcd {
         points.extend(ETCD_POINTS);
     }
+    let mut sites = resolve(binary, &points, None, checks);
+    sites.extend(WRITE_OBJECT.resolve_calls_in(binary, ERROR_NEGOTIATED, checks));
+    sites
+}
+
+pub fn resolve_read_path(binary: &GoBinary, checks: &mut Checks) -> Vec<Site> {
+    let mut points = READ_PATH_POINTS.to_vec();
     let servers = http2_servers(binary);
     let count =
         if servers.is_empty() { Err(Error::Missing("known server of HTTP/2".into())) } else { Ok(servers.len()) };
