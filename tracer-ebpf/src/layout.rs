@@ -51,8 +51,8 @@ plain! {
         pub report_reads: u64,
         /// Not zero: every request passes probes at its start, its authorization and its response.
         pub on_read_path: u64,
-        /// Not zero: a Lease's renewal gets no record.
-        pub drops_renewals: u64,
+        /// Not zero: a Lease's renewal and a review get no record.
+        pub omits_routine: u64,
         /// Not zero: objects, and the messages that may quote them, are copied.
         pub copy_objects: u64,
         pub string_type: u64,

@@ -11,7 +11,7 @@ use whodid_ebpf::{
 use crate::{
     caller, context,
     go::{self, Iface, word},
-    layout,
+    layout, omitted,
     refusal::{self, Failure},
     registers::{Place, Registers},
     response::{self, is_refusal},
@@ -67,12 +67,16 @@ pub fn with_object(regs: Registers) {
         }
         let Some(request) = state::of_chain(chain, IfUnseen::Ignore) else { return Some(()) };
         let is_unknown = request.announced == 0 && !request.has(flag::ANSWERED);
-        if is_unknown && code == 200 && caller::may_be_renewal(chain.info) != 0 {
+        if is_unknown && code == 200 && omitted::may_be_renewal(chain.info) != 0 {
             let header = scratch::open(slot, Kind::Response, root, Some(request))?;
             header.code = 200;
             header.flags |= flag::RENEWAL | flag::PROVISIONAL | flag::ANSWERED;
             state::forget(root);
             return scratch::send(slot);
+        }
+        if is_unknown && omitted::is_review(chain.info) != 0 {
+            state::forget(root);
+            return Some(());
         }
         caller::learn(slot, request, context)?;
         if request.has(flag::ANSWERED) {

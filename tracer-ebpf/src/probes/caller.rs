@@ -8,9 +8,9 @@ use whodid_ebpf::{
 
 use crate::{
     context,
-    go::{self, Iface, Span, Word, word},
+    go::{self, Iface, Word, word},
     gomap::{self, purpose},
-    layout,
+    layout, omitted,
     scratch::{self, put, put_strings},
     state::{self, IfUnseen},
 };
@@ -34,26 +34,6 @@ fn is_read(info: u64) -> Option<bool> {
         matches!(field(layout!(info.verb))?, GET | LIST | WATCH)
             && !matches!(field(layout!(info.subresource))?, EXEC | ATTACH | PORTFORWARD | PROXY),
     )
-}
-
-/// Whether the request updates a Lease, and such a one gets no record unless it fails or does more.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn may_be_renewal(info: u64) -> u32 {
-    const GROUP: &str = "coordination.k8s.io";
-    let text = |offset| go::span(info.wrapping_add(offset));
-    let is = |offset, wanted: Word| text(offset).and_then(go::read_word) == Some(wanted);
-    let is_group = || {
-        let group = text(layout!(info.group)).filter(|group| group.len == GROUP.len() as u64)?;
-        let (start, end) = const { (word(GROUP.split_at(15).0), word(GROUP.split_at(15).1)) };
-        let part = |at: u64, len: u64| go::read_word(Span { data: group.data.wrapping_add(at), len });
-        (part(0, 15)? == start && part(15, GROUP.len() as u64 - 15)? == end).then_some(())
-    };
-    let is_renewal = layout!(drops_renewals) != 0
-        && is(layout!(info.resource), const { word("leases") })
-        && is(layout!(info.verb), const { word("update") })
-        && is_group().is_some();
-    is_renewal.into()
 }
 
 #[inline(always)]
@@ -194,6 +174,15 @@ pub fn name_object(context: Iface, object: Iface) {
     scratch::with(|slot| {
         let chain = context::walk(slot, context)?;
         if chain.root == 0 {
+            return Some(());
+        }
+        // A review has a record only if it fails, and is then met again.
+        let is_empty =
+            |offset: u64| meta.and_then(|meta| go::span(meta.wrapping_add(offset))).is_some_and(|text| text.len == 0);
+        if omitted::is_review(chain.info) != 0
+            && is_empty(layout!(object.name))
+            && is_empty(layout!(object.generate_name))
+        {
             return Some(());
         }
         let Some(request) = state::of_chain(chain, IfUnseen::Ignore) else { return Some(()) };

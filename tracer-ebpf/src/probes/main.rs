@@ -20,6 +20,7 @@ mod context;
 mod go;
 mod gomap;
 mod notes;
+mod omitted;
 mod refusal;
 mod registers;
 mod response;

@@ -9,7 +9,7 @@ use whodid_ebpf::{
 use crate::{
     caller, contents, context,
     go::{self, Iface},
-    layout, scratch,
+    layout, omitted, scratch,
     state::{self, IfUnseen},
 };
 
@@ -61,7 +61,7 @@ pub fn start(context: Iface, txn: u64, goroutine: u64) {
         let mut request = None;
         if chain.root != 0 {
             let Some(found) = state::of_chain(chain, IfUnseen::Adopt(flag::UNSURE)) else { return Some(()) };
-            if found.announced == 0 && op == TxnOp::Update && caller::may_be_renewal(chain.info) != 0 {
+            if found.announced == 0 && op == TxnOp::Update && omitted::may_be_renewal(chain.info) != 0 {
                 flags = flag::RENEWAL;
             } else if found.announced == 0 || state::now().wrapping_sub(found.announced) > REANNOUNCE_NANOS {
                 if chain.depth() > found.depth {

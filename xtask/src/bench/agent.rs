@@ -1,68 +1,93 @@
-//! CPU per request of traced, untraced and audited servers.
+//! The CPU of traced, untraced and audited servers, side by side.
 
-use std::{thread, time::Duration};
+use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lab::{capture::Capture, cluster::Cluster, packages::LATEST};
 
-use super::{cost, load::Mix, prepared};
+use super::{
+    interval::Interval,
+    subject::{Load, REQUESTS, SETTLE, Subject, bear_together},
+};
 
-const REQUESTS: usize = 3000;
-/// For an agent to write what it holds.
-const SETTLE: Duration = Duration::from_millis(800);
-/// Untraced, its twin, recording writes and recording all. The audited server comes after them.
-const ROLES: usize = 4;
+const LOADS: [Load; 3] = [Load::Shaped, Load::Gets, Load::Creates];
 
-/// Microseconds a request: of the server in each role, of the audited one, and of the two agents.
-fn round(clusters: &[Cluster; ROLES + 1], turn: usize, mix: Mix) -> Result<Vec<f64>> {
-    // Two servers differ by more than the probes cost, so each takes each role in turn.
-    let clusters: Vec<_> =
-        (0..ROLES).map(|role| (role + turn) % ROLES).chain([ROLES]).map(|at| &clusters[at]).collect();
-    let agent = |role: usize, flags| Capture::agent(&clusters[role].base, &clusters[role].server, flags);
-    let mut agents = [agent(2, "")?, agent(3, "--record all")?];
-    let mut ports: Vec<_> = clusters.iter().map(|cluster| cluster.server.endpoint.port).collect();
-    // Whichever is loaded first has an edge, which must not go with a role.
-    ports.sort_unstable();
-    let servers = clusters.iter().map(|cluster| &cluster.server.process);
-    let processes: Vec<_> = servers.chain(agents.iter().map(|agent| &agent.process)).collect();
-    let costs = cost(&processes, REQUESTS, || mix.together(&ports).map(|_| thread::sleep(SETTLE)))?;
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Untraced,
+    /// It is untraced too, and shows the noise.
+    Twin,
+    Audited,
+    Traced,
+}
 
-    for (agent, gets) in agents.iter_mut().zip([0, mix.gets]) {
-        agent.terminate()?;
-        let text = agent.text()?;
-        let counts = [r#""generateName":"made-""#, r#""name":"read""#].map(|mark| text.matches(mark).count());
-        let expected = [mix.creates, gets];
-        ensure!(counts == expected, "an agent recorded {counts:?}, not {expected:?}, so its figures mean nothing");
+const ROLES: [Role; 4] = [Role::Untraced, Role::Twin, Role::Audited, Role::Traced];
+
+/// Seconds of CPU under one load.
+struct Costs {
+    /// In the order of [`ROLES`].
+    servers: [f64; ROLES.len()],
+    agent: f64,
+}
+
+impl Costs {
+    /// A role's CPU, and `more`, over the mean of the two untraced servers'.
+    fn percent_added(&self, role: Role, more: f64) -> f64 {
+        let untraced = self.servers[Role::Untraced as usize].midpoint(self.servers[Role::Twin as usize]);
+        ((self.servers[role as usize] + more) / untraced - 1.0) * 100.0
     }
-    Ok(costs)
+}
+
+/// Two servers differ by more than the probes cost, and one cannot turn its audit log on. So each round has new
+/// servers, and each role is started and loaded first in turn.
+fn round(turn: usize) -> Result<Vec<Costs>> {
+    let mut roles = ROLES;
+    roles.rotate_left(turn % ROLES.len());
+    let start = |role: Role| match role {
+        Role::Audited => Subject::new(Cluster::audited(LATEST, &[]).map(|(cluster, _)| cluster)),
+        _ => Subject::new(Cluster::start()),
+    };
+    let mut subjects = thread::scope(|scope| {
+        let starts = roles.map(|role| scope.spawn(move || start(role)));
+        starts.into_iter().map(|start| start.join().expect("no start panics")).collect::<Result<Vec<_>>>()
+    })?;
+    let place = |role: Role| (role as usize + ROLES.len() - turn % ROLES.len()) % ROLES.len();
+    bear_together(&mut subjects, Load::Gets)?;
+
+    let measure = |load: Load| {
+        let traced = &subjects[place(Role::Traced)].cluster;
+        let mut agent = Capture::agent(&traced.base, &traced.server, "")?;
+        let cpu = |subjects: &[Subject]| {
+            let servers = ROLES.iter().map(|role| &subjects[place(*role)].cluster.server.process);
+            servers.chain([&agent.process]).map(|process| Ok(process.cpu()?.as_secs_f64())).collect::<Result<Vec<_>>>()
+        };
+        let before = cpu(&subjects)?;
+        bear_together(&mut subjects, load)?;
+        thread::sleep(SETTLE);
+        let after = cpu(&subjects)?;
+        load.check(&mut agent, 1)?;
+        let used = |at: usize| after[at] - before[at];
+        Ok(Costs { servers: std::array::from_fn(used), agent: used(ROLES.len()) })
+    };
+    LOADS.into_iter().map(measure).collect()
 }
 
 pub fn run(rounds: usize) -> Result<()> {
-    let audited = Cluster::audited(LATEST, &[]).map(|(cluster, _)| cluster);
-    let plain = || prepared(Cluster::start());
-    let clusters = [plain()?, plain()?, plain()?, plain()?, prepared(audited)?];
-    Mix::of(REQUESTS, 1).together(&clusters.each_ref().map(|cluster| cluster.server.endpoint.port))?;
-
-    let rounds = rounds.next_multiple_of(ROLES);
-    println!("\nCPU per request against an untraced kube-apiserver {LATEST} ({rounds} rounds of {REQUESTS})");
-    let columns: [(&str, &[usize]); 6] = [
-        ("twin (noise)", &[1]),
-        ("audit log", &[4]),
-        ("writes: server", &[2]),
-        ("with agent", &[2, 5]),
-        ("all: server", &[3]),
-        ("with agent", &[3, 6]),
+    let rounds = rounds.next_multiple_of(ROLES.len());
+    let all = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
+    println!("\nCPU added to an untraced kube-apiserver {LATEST}, in % ({rounds} rounds of {REQUESTS}, 95% intervals)");
+    let columns: [(&str, &dyn Fn(&Costs) -> f64); 4] = [
+        ("twin (noise)", &|costs| 2.0 * costs.percent_added(Role::Twin, 0.0)),
+        ("audit log", &|costs| costs.percent_added(Role::Audited, 0.0)),
+        ("whodid: server", &|costs| costs.percent_added(Role::Traced, 0.0)),
+        ("with its agent", &|costs| costs.percent_added(Role::Traced, costs.agent)),
     ];
-    println!("{:<20}{:>10}{}", "", "untraced", columns.map(|(title, _)| format!("{title:>16}")).concat());
-    for (label, creates) in [("GET", 0), ("1 create to 2 GETs", 1), ("create", 3)] {
-        let costs = (0..rounds).map(|turn| round(&clusters, turn, Mix::of(REQUESTS, creates)));
-        let costs = costs.collect::<Result<Vec<_>>>()?;
-        // A median would count a garbage collection for some servers and not for others.
-        let mean = |parts: &[usize]| {
-            costs.iter().flat_map(|cost| parts.iter().map(|at| cost[*at])).sum::<f64>() / rounds as f64
-        };
-        let ratios = columns.map(|(_, parts)| format!("{:>16.3}", mean(parts) / mean(&[0]))).concat();
-        println!("{label:<20}{:>7.0} µs{ratios}", mean(&[0]));
+    println!("{:<16}{:>12}{}", "", "untraced", columns.map(|(title, _)| format!("{title:>16}")).concat());
+    for (at, load) in LOADS.into_iter().enumerate() {
+        let over_rounds = |figure: &dyn Fn(&Costs) -> f64| Interval::of(all.iter().map(|round| figure(&round[at])));
+        let micros = over_rounds(&|costs| costs.servers[Role::Untraced as usize]).mean * 1e6 / REQUESTS as f64;
+        let added = columns.map(|(_, figure)| format!("{:16.1}", over_rounds(figure))).concat();
+        println!("{:<16}{micros:>9.0} µs{added}", load.name());
     }
     Ok(())
 }

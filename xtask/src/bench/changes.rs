@@ -7,7 +7,7 @@ use aya::sys::{Stats, enable_stats};
 use lab::{capture::Capture, cluster::Cluster, objects::DEPLOYMENTS};
 use serde_json::{Value, json};
 
-use super::{cost, median, probes::trap_cost};
+use super::{cost, traps};
 
 const UPDATES: usize = 2000;
 const CALLERS: usize = 4;
@@ -93,13 +93,16 @@ fn round(clusters: &[Cluster], turn: usize) -> Result<Vec<Costs>> {
 
 pub fn run(rounds: usize) -> Result<()> {
     let _counting = enable_stats(Stats::RunTime)?;
-    let trap = median((0..3).map(|_| trap_cost()).collect::<Result<Vec<_>>>()?);
     let clusters = MODES.iter().map(|_| Cluster::start()).collect::<Result<Vec<_>>>()?;
     let mut json_bytes = 0;
     for (cluster, caller) in clusters.iter().flat_map(|cluster| (0..CALLERS).map(move |caller| (cluster, caller))) {
         json_bytes =
             cluster.server.admin.post(DEPLOYMENTS, &deployment(&format!("web-{caller}")))?.ok()?.body.to_string().len();
     }
+    let agent = Capture::agent(&clusters[0].base, &clusters[0].server, "")?;
+    let sampled = || update_all(&[&clusters[0]], usize::MAX);
+    let trap = traps::cost_in_place(clusters[0].server.process.pid(), &agent.process, sampled)?;
+    drop(agent);
     let rounds = rounds.next_multiple_of(MODES.len());
     let all = (0..rounds).map(|turn| round(&clusters, turn)).collect::<Result<Vec<_>>>()?;
 

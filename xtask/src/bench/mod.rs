@@ -6,13 +6,17 @@ mod changes;
 mod export;
 mod footprint;
 mod import;
+mod interval;
 mod latency;
 mod load;
 mod probes;
 mod proxy;
 mod records;
 mod replay;
+mod shaped;
 mod store;
+mod subject;
+mod traps;
 mod webhook;
 
 use anyhow::Result;
@@ -35,9 +39,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    Probes,
     Agent,
     Changes,
-    Probes,
     Latency,
     Footprint,
     Replay,
@@ -51,9 +55,11 @@ enum Part {
 impl Args {
     pub fn run(&self) -> Result<()> {
         let parts = if self.parts.is_empty() { Part::value_variants() } else { &self.parts };
-        // Some parts call whodid's own code or serve a webhook, so this program must be optimised too.
+        // Some parts call whodid's own code, serve a webhook or make the load, so this program must be optimised too.
         if cfg!(debug_assertions)
-            && parts.iter().any(|part| matches!(part, Part::Replay | Part::Webhook | Part::Store | Part::Export))
+            && parts.iter().any(|part| {
+                matches!(part, Part::Probes | Part::Agent | Part::Replay | Part::Webhook | Part::Store | Part::Export)
+            })
         {
             return crate::rerun_optimised();
         }

@@ -1,70 +1,92 @@
-//! The time that the probes take of a request: the kernel's BPF statistics, and the traps.
+//! What the agent costs one server, from its parts. No second server is needed, so this can see a tenth of a percent.
 
-use std::{fs, num::NonZeroU32, process::Command};
+use std::thread;
 
-use anyhow::{Context, Result, ensure};
-use aya::{
-    EbpfLoader,
-    programs::{UProbe, uprobe::UProbeScope},
-    sys::{Stats, enable_stats},
+use anyhow::Result;
+use aya::sys::{Stats, enable_stats};
+use lab::{capture::Capture, cluster::Cluster, packages::LATEST};
+
+use super::{
+    interval::Interval,
+    subject::{Load, RATE, REQUESTS, SETTLE, Subject},
+    traps::{self, Counters},
 };
-use lab::{
-    capture::Capture,
-    cluster::Cluster,
-    process::{Process, Signal, output},
-    wait_until,
-};
-use whodid::gobin::Architecture;
 
-use super::{load::Mix, median, prepared};
+/// Microseconds for one request, but for `hits`.
+struct Costs {
+    hits: f64,
+    in_bpf: f64,
+    traps: f64,
+    agent: f64,
+    /// The probes' time is part of it.
+    server: f64,
+}
 
-const REQUESTS: usize = 3000;
-const HITS: u32 = 500_000;
+impl Costs {
+    fn percent(&self, part: f64) -> f64 {
+        part * 100.0 / (self.server - self.in_bpf - self.traps)
+    }
+}
 
-/// Microseconds for one hit on a `push`, without the program's own.
-pub fn trap_cost() -> Result<f64> {
-    let folder = tempfile::tempdir()?;
-    let (source, program, log) = ["trap.c", "trap", "log"].map(|name| folder.path().join(name)).into();
-    fs::write(&source, include_str!("trap.c"))?;
-    output(Command::new("cc").args(["-O0", "-fcf-protection=none", "-o"]).arg(&program).arg(source))?;
-    let mut process = Process::spawn(Command::new(&program).arg(HITS.to_string()), &log)?;
-    let is_stopped = || Ok(fs::read_to_string(format!("/proc/{}/status", process.pid()))?.contains("T (stopped)"));
-    wait_until("the loop to be ready", is_stopped)?;
+/// One run for the counters and the CPU times, and one under `perf`, which disturbs those.
+fn round(subject: &mut Subject, agent: &Capture, load: Load) -> Result<Costs> {
+    let cpu = |subject: &Subject| -> Result<[f64; 2]> {
+        let times = [subject.cluster.server.process.cpu()?, agent.process.cpu()?];
+        Ok(times.map(|time| time.as_secs_f64() * 1e6 / REQUESTS as f64))
+    };
+    let ([server_before, agent_before], before) = (cpu(subject)?, Counters::of(&agent.process)?);
+    subject.bear(load)?;
+    let ([server, _], counted) = (cpu(subject)?, Counters::of(&agent.process)?.since(before));
+    thread::sleep(SETTLE);
+    let [_, agent_after] = cpu(subject)?;
 
-    // Until it is armed, a probe returns at once.
-    let mut ebpf = EbpfLoader::new()
-        .btf(None)
-        .load(whodid::capture::ebpf::object(Architecture::NATIVE.context("no probes for this machine")?))?;
-    let probe: &mut UProbe = ebpf.program_mut("begin").context("no such probe")?.try_into()?;
-    probe.load()?;
-    probe.attach("target", &program, UProbeScope::OneProcess(NonZeroU32::try_from(process.pid())?))?;
-    process.signal(Signal::CONT)?;
-    process.wait()?;
-    let info = probe.info()?;
-    ensure!(info.run_count() == u64::from(HITS), "the probe was hit {} times", info.run_count());
-    Ok((process.log().trim().parse::<f64>()? - info.run_time().as_secs_f64()) * 1e6 / f64::from(HITS))
+    // The few hits among unrecorded reads are the server's own writes, and too few to sample.
+    let hits = counted.hits / REQUESTS as f64;
+    let sampled = if hits < 0.1 { Load::Renewals } else { load };
+    let trap = traps::cost_in_place(subject.cluster.server.process.pid(), &agent.process, || subject.bear(sampled))?;
+    thread::sleep(SETTLE);
+    Ok(Costs {
+        hits,
+        in_bpf: counted.micros / REQUESTS as f64,
+        traps: hits * trap,
+        agent: agent_after - agent_before,
+        server: server - server_before,
+    })
 }
 
 pub fn run(rounds: usize) -> Result<()> {
     let _counting = enable_stats(Stats::RunTime)?;
-    let trap = median((0..rounds).map(|_| trap_cost()).collect::<Result<Vec<_>>>()?);
-    let cluster = prepared(Cluster::start())?;
-    println!("\nProbe time per request, with {trap:.2} µs for a trap (median of {rounds} rounds of {REQUESTS})");
-    println!("{:<24}{:>8}{:>14}{:>14}", "", "hits", "in BPF", "with traps");
-    for (label, flags, creates) in
-        [("GET, not recorded", "", 0), ("GET, recorded", "--record all", 0), ("create", "", 3)]
-    {
-        let agent = Capture::agent(&cluster.base, &cluster.server, flags)?;
-        let total = |key| agent.process.bpf_total("prog_id", key);
-        let round = |_| {
-            let before = (total("run_cnt")?, total("run_time_ns")?);
-            Mix::of(REQUESTS, creates).together(&[cluster.server.endpoint.port])?;
-            Ok([total("run_cnt")? - before.0, (total("run_time_ns")? - before.1) / 1e3]
-                .map(|sum| sum / REQUESTS as f64))
-        };
-        let rounds = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
-        let [hits, micros] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at])));
-        println!("{label:<24}{hits:>8.1}{micros:>11.1} µs{:>11.1} µs", micros + hits * trap);
+    let mut subject = Subject::new(Cluster::start())?;
+    subject.bear(Load::Shaped)?;
+    println!("\nThe agent's cost for one request to kube-apiserver {LATEST}, in µs and in % of the server's own CPU");
+    println!("(means of {rounds} rounds of {REQUESTS}, with 95% intervals; the cluster's load is {RATE} a second)");
+    let titles = ["hits", "in BPF", "traps", "agent", "server"].map(|title| format!("{title:>9}")).concat();
+    println!("{:<32}{titles}{:>16}{:>16}{:>16}", "", "probes, %", "agent, %", "both, %");
+    for (load, flags) in [
+        (Load::Gets, ""),
+        (Load::Renewals, ""),
+        (Load::Shaped, ""),
+        (Load::Shaped, "-o none"),
+        (Load::Creates, ""),
+        (Load::Creates, "-o none"),
+        (Load::Gets, "--record all"),
+    ] {
+        let mut agent = Capture::agent(&subject.cluster.base, &subject.cluster.server, flags)?;
+        let costs = (0..rounds).map(|_| round(&mut subject, &agent, load)).collect::<Result<Vec<_>>>()?;
+        if flags.is_empty() {
+            load.check(&mut agent, 2 * rounds)?;
+        }
+        let over_rounds = |figure: &dyn Fn(&Costs) -> f64| Interval::of(costs.iter().map(figure));
+        let parts: [&dyn Fn(&Costs) -> f64; 5] =
+            [&|c| c.hits, &|c| c.in_bpf, &|c| c.traps, &|c| c.agent, &|c| c.server];
+        let shares: [&dyn Fn(&Costs) -> f64; 3] =
+            [&|c| c.in_bpf + c.traps, &|c| c.agent, &|c| c.in_bpf + c.traps + c.agent];
+        println!(
+            "{:<32}{}{}",
+            format!("{} {flags}", load.name()),
+            parts.map(|part| format!("{:>9.2}", over_rounds(part).mean)).concat(),
+            shares.map(|part| format!("{:16}", over_rounds(&|costs| costs.percent(part(costs))))).concat(),
+        );
     }
     Ok(())
 }

@@ -1,19 +1,20 @@
 //! The proxy beside HAProxy and nginx, and its memory under large loads.
 
-use std::{fs, io, net::TcpStream, process::Command};
+use std::{fs, io, net::TcpStream, process::Command, thread};
 
 use anyhow::{Context, Result, ensure};
 use lab::{
+    capture::whodid,
     client::Credential,
     cluster::{Cluster, TOKEN},
     objects::{CONFIG_MAPS, named},
-    process::{Process, free_port},
+    process::{Process, free_port, output},
     proxy::Proxy,
     wait_until,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{cost, load, median};
+use super::{cost, interval::Interval, load, median, subject::SETTLE};
 
 const REQUESTS: usize = 3000;
 const WATCHES: usize = 2000;
@@ -40,34 +41,46 @@ pub fn run(rounds: usize) -> Result<()> {
     )?;
     let haproxy = peer(&cluster, "haproxy", "-f", include_str!("haproxy.conf"))?;
     let nginx = peer(&cluster, "nginx", "-c", include_str!("nginx.conf"))?;
-    let mut proxy = Proxy::start(&cluster, "--record all")?;
+    // As each peer writes its log, the first keeps each request in one place.
+    let mut stored = Proxy::start(&cluster, "--record all -o none")?;
+    let mut printed = Proxy::start(&cluster, "--record all")?;
 
-    let (processes, ports) =
-        ([&haproxy.0, &nginx.0, &proxy.capture.process], [haproxy.1, nginx.1, proxy.endpoint.port]);
-    let send = || load::Mix::of(REQUESTS, 0).together(&ports).map(drop);
+    let names = ["HAProxy, with a log", "nginx, with a log", "whodid, with its store", "whodid, with JSON output too"];
+    let processes = [&haproxy.0, &nginx.0, &stored.capture.process, &printed.capture.process];
+    let ports = [haproxy.1, nginx.1, stored.endpoint.port, printed.endpoint.port];
+    let send = |turn: usize| {
+        let mut ports = ports;
+        ports.rotate_left(turn % names.len());
+        load::Mix::of(REQUESTS, 0).together(&ports).map(|_| thread::sleep(SETTLE))
+    };
     // The first round warms up.
-    send()?;
-    let costs = (0..rounds).map(|_| cost(&processes, REQUESTS, send)).collect::<Result<Vec<_>>>()?;
+    send(0)?;
+    let costs = (0..rounds).map(|turn| cost(&processes, REQUESTS, || send(turn))).collect::<Result<Vec<_>>>()?;
     let added = |_| {
         let direct = load::latency(cluster.server.endpoint.port, 300)?;
         ports.iter().map(|port| Ok(load::latency(*port, 300)? - direct)).collect::<Result<Vec<_>>>()
     };
     let latencies = (0..rounds).map(added).collect::<Result<Vec<_>>>()?;
-    println!("\nProxies, for a small GET (median of {rounds} rounds of {REQUESTS})");
+    let cpu = |index: usize| Interval::of(costs.iter().map(|cost| cost[index])).mean;
+    let better = if cpu(0) <= cpu(1) { 0 } else { 1 };
+    println!("\nProxies, for a small GET ({rounds} rounds of {REQUESTS}, 95% intervals)");
     println!("{:<32}{:>8}{:>20}{:>16}", "", "CPU", "against better peer", "added latency");
-    for (index, name) in
-        ["HAProxy, with no log", "nginx, with an access log", "whodid, recording all"].into_iter().enumerate()
-    {
-        let (cpu, ratio) = (
-            median(costs.iter().map(|cost| cost[index])),
-            median(costs.iter().map(|cost| cost[index] / cost[0].min(cost[1]))),
+    for (index, name) in names.into_iter().enumerate() {
+        let ratio = Interval::of(costs.iter().map(|cost| cost[index] / cost[better]));
+        println!(
+            "{name:<32}{:>5.0} µs{ratio:20}{:>13.0} µs",
+            cpu(index),
+            median(latencies.iter().map(|added| added[index]))
         );
-        println!("{name:<32}{cpu:>5.0} µs{ratio:>20.2}{:>13.0} µs", median(latencies.iter().map(|added| added[index])));
     }
-    let recorded = proxy.capture.stop()?.len();
+    let sent = (rounds + 1) * REQUESTS + rounds * 300;
+    stored.capture.terminate()?;
+    let top = output(whodid("top --by verb -o json --data-dir")?.arg(&stored.capture.data_dir))?;
+    let in_store = serde_json::from_str::<Value>(&top)?["rows"][0]["count"].as_u64().unwrap_or(0) as usize;
+    let logged = [haproxy.0.log().matches("GET ").count(), in_store, printed.capture.stop()?.len()];
     ensure!(
-        recorded == (rounds + 1) * REQUESTS + rounds * 300,
-        "the proxy made {recorded} records, so its figures mean nothing"
+        logged == [sent; 3],
+        "HAProxy and whodid logged {logged:?} of {sent} requests, so the figures mean nothing"
     );
 
     for _ in 0..200 {

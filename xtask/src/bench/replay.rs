@@ -19,12 +19,14 @@ use whodid::{
 };
 use whodid_ebpf::event::{Header, Kind, RequestId, Tag, TxnOp, TxnOutcome, flag};
 
-use super::{median, records::Generator, thread_cpu};
+use super::{interval::Interval, median, records::Generator, thread_cpu};
 
 /// Requests in one round, and in one write to the store.
 const REQUESTS: u64 = 50_000;
 const BATCH: usize = 5000;
+const EVENTS_A_READ: usize = 400;
 const EVENTS_EACH: u64 = 4;
+const NANOS_APART: u64 = 1_000_000;
 
 #[derive(Clone, Copy)]
 struct Scale {
@@ -68,7 +70,7 @@ fn events(number: u64, scale: Scale, certificates: &[Vec<u8>]) -> [Vec<u8>; EVEN
         (Tag::AuditId, &audit_id),
     ];
 
-    let request = RequestId { context: 0xc000 + connection, started: number * 10_000 };
+    let request = RequestId { context: 0xc000 + connection, started: number * NANOS_APART };
     let header =
         Header { request, time: request.started, goroutine: 1, revision: number, depth: 2, ..Header::default() };
     let event = |kind: Kind, code: u16, flags: u16, texts: &[(Tag, &str)]| {
@@ -79,14 +81,16 @@ fn events(number: u64, scale: Scale, certificates: &[Vec<u8>]) -> [Vec<u8>; EVEN
     };
     [
         event(Kind::Caller, 0, 0, &who),
-        event(Kind::TxnStart, TxnOp::Update as u16, flag::WROTE, &[(Tag::Key, &key)]),
+        event(Kind::TxnStart, TxnOp::Update as u16, 0, &[(Tag::Key, &key)]),
         event(Kind::TxnEnd, TxnOutcome::Committed as u16, 0, &[]),
-        event(Kind::Response, 200, flag::WROTE | flag::ANSWERED, &http),
+        event(Kind::Response, 200, flag::WROTE | flag::ANSWERED | flag::PROVISIONAL, &http),
     ]
 }
 
 struct Replay {
     events: Vec<Vec<u8>>,
+    /// Nanoseconds that the passes so far have taken on the probes' clock.
+    clock: u64,
     assembler: Assembler,
     store: Store,
     _folder: tempfile::TempDir,
@@ -108,7 +112,7 @@ impl Replay {
         }
         let events = (1..=REQUESTS).flat_map(|number| events(number, scale, &certificates)).collect();
         let assembler = Assembler::new(Generator::origin(), "/registry", None);
-        Ok(Self { events, assembler, store, _folder: folder })
+        Ok(Self { events, clock: 0, assembler, store, _folder: folder })
     }
 
     /// Microseconds of CPU for each record: from events to JSON, and from events to the store.
@@ -117,9 +121,18 @@ impl Replay {
         let mut costs = [0.0; 2];
         for (is_stored, cost) in [false, true].into_iter().zip(&mut costs) {
             let (start, mut count) = (thread_cpu(), 0);
-            self.assembler.epoch = Time::now();
-            for bytes in &self.events {
-                self.assembler.add(&ProbeEvent::decode(bytes, None).context("an event did not decode")?);
+            self.assembler.epoch = Time::now().plus_micros(-(self.clock / 1000).cast_signed());
+            for (index, bytes) in self.events.iter().enumerate() {
+                let mut event = ProbeEvent::decode(bytes, None).context("an event did not decode")?;
+                // Each pass comes after the last, or its requests would be taken for those.
+                event.header.time += self.clock;
+                event.header.request.started += self.clock;
+                self.assembler.add(&event);
+                if index + 1 == self.events.len() {
+                    self.assembler.finish_all(event.header.time);
+                } else if index % EVENTS_A_READ == 0 {
+                    self.assembler.expire(event.header.time);
+                }
                 for mut record in self.assembler.records.drain(..) {
                     if let Record::Request(request) = &mut record {
                         sanitize(request, Redaction::On);
@@ -128,10 +141,11 @@ impl Replay {
                     Format::Json.write(&mut out, &record)?;
                     batch.records.extend(is_stored.then(|| Arc::new(record)));
                 }
-                if batch.records.len() == BATCH {
+                if batch.records.len() >= BATCH || (is_stored && index + 1 == self.events.len()) {
                     self.store.write(&std::mem::take(&mut batch))?;
                 }
             }
+            self.clock += (REQUESTS + 1) * NANOS_APART;
             ensure!(count == REQUESTS, "there were {count} effects, so the figures mean nothing");
             *cost = (thread_cpu() - start) * 1e6 / REQUESTS as f64;
         }
@@ -148,11 +162,14 @@ pub fn run(rounds: usize) -> Result<()> {
     let mut replays = [Replay::new(scales[0])?, Replay::new(scales[1])?];
     let costs = (0..rounds).map(|_| Ok([replays[0].round()?, replays[1].round()?])).collect::<Result<Vec<_>>>()?;
     println!("\nReplayed patches of {EVENTS_EACH} events each, on one core (median of {rounds} rounds of {REQUESTS})");
-    println!("connections  identities  stored at first  to JSON: records a second  ratio  with the store  ratio");
+    println!(
+        "connections  identities  stored at first  to JSON: records a second         ratio  with the store         ratio"
+    );
     for (at, Scale { connections, identities, stored }) in scales.into_iter().enumerate() {
         let [json, both] = [0, 1].map(|kind| 1e6 / median(costs.iter().map(|cost| cost[at][kind])));
-        let [json_ratio, ratio] = [0, 1].map(|kind| median(costs.iter().map(|cost| cost[at][kind] / cost[0][kind])));
-        println!("{connections:>11}{identities:>12}{stored:>17}{json:>27.0}{json_ratio:>7.2}{both:>16.0}{ratio:>7.2}");
+        let [json_ratio, ratio] =
+            [0, 1].map(|kind| Interval::of(costs.iter().map(|cost| cost[at][kind] / cost[0][kind])));
+        println!("{connections:>11}{identities:>12}{stored:>17}{json:>27.0}{json_ratio:14}{both:>16.0}{ratio:14}");
     }
     Ok(())
 }

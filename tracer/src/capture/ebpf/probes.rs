@@ -140,7 +140,7 @@ impl Probes {
         );
         let layout = Layout {
             report_reads: policy.wants_reads().into(),
-            drops_renewals: (*policy == Policy::Writes && !plan.is_on_read_path()).into(),
+            omits_routine: (*policy == Policy::Writes && !plan.is_on_read_path()).into(),
             ..plan.layout()
         };
         let mut ebpf = create_maps(&layout, sizes)?;

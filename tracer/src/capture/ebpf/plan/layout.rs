@@ -49,7 +49,7 @@ pub fn resolve(binary: &GoBinary, bias: u64, shape: Shape, checks: &mut Checks) 
     let layout = Layout {
         report_reads: 0,
         on_read_path: 1,
-        drops_renewals: 0,
+        omits_routine: 0,
         copy_objects: 0,
         string_type: r.address(user_name.map(|name| name.ty)),
         context: r.context(),
