@@ -208,7 +208,7 @@ impl Filter {
     }
 
     /// Whether only a write to an object can match, and no request that just names it.
-    fn needs_effect(&self) -> bool {
+    pub(super) fn needs_effect(&self) -> bool {
         !self.fields.is_empty() || !self.families.is_empty() || self.lacking_changes
     }
 

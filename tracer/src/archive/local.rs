@@ -8,11 +8,13 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, extent::merge_gaps, tally::Tally};
+use super::{
+    Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, extent::merge_gaps, sieve::Sieve, tally::Tally,
+};
 use crate::{
     k8s::resources::Resource,
     record::{Record, TEXT_BYTES, Time},
-    store::{Entry, Hurry, Key, Position, Reader},
+    store::{Entry, Hurry, Key, Place, Position, Reader},
 };
 
 /// How many records are read at a time, and how many of them one page may look at.
@@ -23,9 +25,13 @@ const LOOKED_AT_FOR_HINTS: usize = 10_000;
 /// The most that one page may hold: records by their weight, or rows.
 const PAGE_WEIGHT: usize = 4 << 20;
 const PAGE_ROWS: usize = 2_000;
+/// The weight of the rows that a page from summaries may hold, unless it is to be sent. Each further page repeats most groups.
+const LARGE_PAGE_WEIGHT: usize = 64 << 20;
 const PAGE_TIME: Duration = Duration::from_secs(2);
 /// With more postings than this, reading by time is as quick.
 const MOST_POSTINGS: usize = 200_000;
+/// With more than this, counting by summaries is quicker than reading the rows.
+const MOST_POSTINGS_TO_COUNT: usize = if cfg!(test) { 100 } else { 20_000 };
 /// For a period up to this long, only its own part of the index is searched.
 const BRIEF: Duration = Duration::from_secs(900);
 const ALL_SEQS: RangeInclusive<i64> = 0..=i64::MAX;
@@ -36,6 +42,7 @@ pub struct Local {
     hurry: Option<Hurry>,
     /// The plan of the last question, for the pages that follow its first.
     plan: Option<Plan>,
+    tally_weight: usize,
 }
 
 struct Plan {
@@ -43,7 +50,7 @@ struct Plan {
     last_seq: i64,
     /// No match arrived before this time.
     start: Time,
-    /// Every record that may match, from the index. `None` if reading by time is the better way.
+    /// Every record that may match, from the index or the summaries. `None` if reading by time is the better way.
     candidates: Option<Vec<Position>>,
 }
 
@@ -83,21 +90,70 @@ fn index_keys(filter: &Filter) -> Vec<Key> {
 
 impl Local {
     pub fn open(folder: &Path) -> Result<Self> {
-        Ok(Self { reader: Reader::open(folder)?, hurry: None, plan: None })
+        Ok(Self { reader: Reader::open(folder)?, hurry: None, plan: None, tally_weight: LARGE_PAGE_WEIGHT })
     }
 
-    fn make_plan(&self, filter: &Filter, last_seq: i64) -> Result<Plan> {
-        let start = filter.since.map_or(Ok(Time::MIN), |since| self.reader.earliest_open_at(since))?;
+    /// For an archive that sends its pages on, and has little memory.
+    pub fn with_small_pages(self) -> Self {
+        Self { tally_weight: 2 * PAGE_WEIGHT, ..self }
+    }
+
+    /// No match arrived before this time.
+    fn start(&self, filter: &Filter) -> Result<Time> {
+        filter.since.map_or(Ok(Time::MIN), |since| self.reader.earliest_open_at(since))
+    }
+
+    /// Every record that may match, if the index knows them and they are at most `limit`.
+    fn find_in_index(&mut self, filter: &Filter, start: Time, limit: usize) -> Result<Option<Vec<Position>>> {
         let is_brief = filter.since.is_some_and(|since| filter.until.unwrap_or_else(Time::now).since(since) <= BRIEF);
-        let candidates = match index_keys(filter).as_slice() {
-            [] => None,
+        match index_keys(filter).as_slice() {
+            [] => Ok(None),
             keys if is_brief => {
                 let among = self.reader.seqs_between(start, filter.until.unwrap_or(Time::MAX))?;
-                self.reader.find(keys, among, MOST_POSTINGS)?
+                self.reader.find(keys, among, limit)
             }
-            keys => self.reader.find(keys, ALL_SEQS, MOST_POSTINGS)?,
-        };
+            keys => self.reader.find(keys, ALL_SEQS, limit),
+        }
+    }
+
+    fn is_worth_sweeping(&self, filter: &Filter, start: Time) -> Result<bool> {
+        self.reader.is_worth_sweeping(start, filter.until.unwrap_or(Time::MAX))
+    }
+
+    fn make_plan(&mut self, filter: &Filter, last_seq: i64) -> Result<Plan> {
+        let start = self.start(filter)?;
+        let is_narrowed = Filter { clusters: vec![], ..filter.clone() }.between(None, None) != Filter::default();
+        let sieve = Sieve::new(filter, start, last_seq).filter(|_| is_narrowed);
+        let limit = if sieve.is_some() { MOST_POSTINGS_TO_COUNT } else { MOST_POSTINGS };
+        let mut candidates = self.find_in_index(filter, start, limit)?;
+        if let (None, Some(sieve)) = (&candidates, sieve) {
+            if self.is_worth_sweeping(filter, start)? {
+                candidates = sieve.find(&self.reader, MOST_POSTINGS)?;
+            }
+            if candidates.is_none() {
+                candidates = self.find_in_index(filter, start, MOST_POSTINGS)?;
+            }
+        }
         Ok(Plan { filter: filter.clone(), last_seq, start, candidates })
+    }
+
+    /// `None` if reading the rows is the only way or the quicker one. The first page decides for all.
+    fn tally_by_summaries(
+        &mut self,
+        filter: &Filter,
+        grouping: &Grouping,
+        after: Option<Cursor>,
+        last_seq: i64,
+    ) -> Result<Option<Page<Row>>> {
+        let start = self.start(filter)?;
+        let Some(sieve) = Sieve::new(filter, start, last_seq) else { return Ok(None) };
+        let place = match after {
+            Some(cursor) => cursor.place(),
+            None if !self.is_worth_sweeping(filter, start)? => None,
+            None => self.find_in_index(filter, start, MOST_POSTINGS_TO_COUNT)?.is_none().then(Place::default),
+        };
+        let deadline = Instant::now() + PAGE_TIME;
+        place.map(|place| sieve.tally(&mut self.reader, grouping, place, self.tally_weight, deadline)).transpose()
     }
 
     /// The next records that may match. It is empty only at the end.
@@ -274,6 +330,11 @@ impl Archive for Local {
     }
 
     fn tally(&mut self, filter: &Filter, grouping: &Grouping, order: Order) -> Result<Page<Row>> {
+        if let Order::Time { after, last_seq } = order
+            && let Some(page) = self.tally_by_summaries(filter, grouping, after, last_seq)?
+        {
+            return Ok(page);
+        }
         let mut tally = Tally::default();
         let PageEnd { next, unreadable } = self.page(filter, order, |record| {
             tally.count(&record, filter, grouping);

@@ -12,6 +12,7 @@ mod local;
 mod merge;
 mod pattern;
 mod remote;
+mod sieve;
 mod tally;
 
 use anyhow::Result;

@@ -85,7 +85,7 @@ pub struct Row {
 pub struct Tally(HashMap<GroupKey, Row>);
 
 /// What is left of a name without the suffix that the server or a counter added.
-fn name_prefix(name: &str) -> &str {
+pub(super) fn name_prefix(name: &str) -> &str {
     // The alphabet of k8s.io/apimachinery/pkg/util/rand.
     let is_generated = |suffix: &str| suffix.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
     match name.split_at_checked(name.len().saturating_sub(5)) {
@@ -128,6 +128,14 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
     })
 }
 
+impl Grouping {
+    /// A later time never has an earlier bucket.
+    pub(super) fn bucket(&self, time: Time) -> usize {
+        let share = time.since(self.from).as_secs_f64() / self.to.since(self.from).as_secs_f64();
+        ((share * BUCKETS as f64) as usize).min(BUCKETS - 1)
+    }
+}
+
 impl Row {
     /// Adds the numbers of another row.
     pub fn add(&mut self, other: &Self) {
@@ -168,8 +176,7 @@ impl Tally {
                 Row { admitted_creates: count(Op::Created), admitted_deletes: count(Op::Deleted), ..Row::default() };
             groups.insert(key(asked.as_ref()), row);
         }
-        let share = record.time().since(grouping.from).as_secs_f64() / grouping.to.since(grouping.from).as_secs_f64();
-        let bucket = ((share * BUCKETS as f64) as usize).min(BUCKETS - 1);
+        let bucket = grouping.bucket(record.time());
         for (key, mut row) in groups {
             row.count = record.count();
             row.buckets[bucket] = row.count;

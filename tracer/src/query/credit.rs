@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 
-use super::{causes::Causes, event::Event, hints::Hint, log, window::Window};
+use super::{causes::Causes, event::Event, hints::Hint, log, twins, window::Window};
 use crate::{
     archive::{Archives, By, Filter, GroupKey, Pattern, Row, Tally},
     k8s::actor::Actor,
@@ -45,7 +45,11 @@ pub fn to_askers(archives: &mut Archives, filter: &Filter, by: &[By], rows: &mut
     too_busy.retain(|user| Actor::named(user).is_built_in());
     let mut window = Window::default();
     if !users.is_empty() {
-        let theirs = Filter { users: users.iter().cloned().map(Pattern::Is).collect(), ..filter.clone() };
+        let mut theirs = Filter { users: users.iter().cloned().map(Pattern::Is).collect(), ..filter.clone() };
+        // Their other records may be millions. But a log's record may get its action only from its twin.
+        if theirs.actions.is_empty() && !twins::are_possible(archives) {
+            theirs = theirs.doing(&[Action::Created, Action::Deleted, Action::DeletionAsked, Action::Evicted]);
+        }
         log::as_written(archives, &theirs, |record| {
             let mut events = Event::all_in(&Arc::new(record), &theirs);
             let may_follow = |event: &Event| {

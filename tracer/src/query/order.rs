@@ -1,6 +1,8 @@
 //! Puts stored changes into etcd's order, which holds where the nodes' clocks disagree.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
+
+use ahash::HashMap;
 
 use super::event::Event;
 use crate::{
@@ -61,7 +63,7 @@ pub fn events_by_version(events: &mut [Event]) {
 
 /// Versions of different clusters say nothing about each other, so no group spans two.
 fn within_groups(records: &mut [Record], filter: &Filter, group: fn(&Effect) -> Option<&crate::record::ObjectKey>) {
-    let mut groups = HashMap::<_, Vec<Place>>::new();
+    let mut groups = HashMap::<_, Vec<Place>>::default();
     for (index, record) in records.iter().enumerate() {
         if let Some(effect) = filter.selected_effects(record).next_back()
             && let Ok(version) = effect.resource_version.parse()

@@ -6,26 +6,44 @@ use uuid::Uuid;
 
 use super::{
     disk,
-    effects::{decode_effects, encode_effects, own_object},
-    packed::{pack, unpack},
-    parts::{self, Identity, Part, Sender},
+    effects::{decode_effects, own_object, write_effects},
+    packed::unpack,
+    parts::{self, Part, PartRef, Sender},
+    wire::Wire,
 };
 use crate::{
     k8s::{self, uri},
     record::{
-        Client, CredentialFlaw, Folded, Gap, GapCause, Internal, ObjectRef, Origin, Record, Refusal, Request, Review,
-        Schema, Time, Verb,
+        Client, CredentialFlaw, Folded, Gap, GapCause, Internal, ObjectRef, Record, Refusal, Request, Review, Schema,
+        Time, Verb,
     },
 };
 
-/// The path that a row with none stands for. It is part of the format.
-fn usual_path(verb: &str, object: &ObjectRef) -> String {
+/// The ids of the parts that say who sent a record.
+#[derive(Clone, Copy)]
+pub struct Callers {
+    /// An internal record has none.
+    pub identity: Option<i64>,
+    pub sender: i64,
+}
+
+/// The steps of the path that a row with none stands for. They are part of the format.
+fn usual_steps<'a>(verb: &str, object: &'a ObjectRef) -> impl Iterator<Item = &'a str> + use<'a> {
     let [group, resource, namespace, name] = own_object(object);
     let name = if verb == "create" && object.subresource.is_empty() { "" } else { name };
     let root = if group.is_empty() { "api" } else { "apis" };
     let scope = if namespace.is_empty() { "" } else { "namespaces" };
-    let parts = [root, group, &object.version, scope, namespace, resource, name, &object.subresource];
-    parts.iter().filter(|part| !part.is_empty()).fold(String::with_capacity(128), |path, part| path + "/" + part)
+    let steps = [root, group, &object.version, scope, namespace, resource, name, &object.subresource];
+    steps.into_iter().filter(|step| !step.is_empty())
+}
+
+fn usual_path(verb: &str, object: &ObjectRef) -> String {
+    usual_steps(verb, object).fold(String::with_capacity(128), |path, step| path + "/" + step)
+}
+
+fn has_usual_path(request: &Request, object: &ObjectRef) -> bool {
+    let mut steps = usual_steps(request.verb.as_str(), object);
+    steps.try_fold(&*request.path, |rest, step| rest.strip_prefix('/')?.strip_prefix(step)).is_some_and(str::is_empty)
 }
 
 /// The value of a row's `time` column. Gaps and coverage go by their ends, so that they are pruned last.
@@ -51,93 +69,103 @@ pub fn decode_gap(gap: disk::Gap) -> Gap {
     Gap { cluster: gap.cluster.map(Into::into), lost: gap.lost, ..known }
 }
 
-fn sender(origin: &Origin, client: &Client) -> Part {
-    Part::Sender(Sender {
-        origin: origin.clone(),
-        address: client.address,
-        user_agent: client.user_agent.clone(),
-        forwarded_for: client.forwarded_for.clone(),
-        kubectl_command: client.kubectl_command.clone(),
-    })
+/// Writes how a request was refused or reviewed.
+pub fn write_outcome(out: &mut Wire, request: &Request) {
+    if let Some(Refusal { reason, by, credential }) = &request.refusal {
+        out.message(25, |out| {
+            out.text(1, reason);
+            out.text(2, by);
+            credential.iter().for_each(|flaw| out.bytes(3, <&str>::from(*flaw)));
+        });
+    }
+    request.review.iter().for_each(|review| out.bytes(26, <&str>::from(*review)));
 }
 
-fn encode_request(request: &Request, mut share: impl FnMut(Part) -> Result<i64>) -> Result<disk::Row> {
-    let object = request.object.as_ref();
-    let identity = Identity {
-        user: request.user.clone(),
-        impersonated: request.impersonated.clone(),
-        certificate: request.client_cert.clone(),
-    };
-    let texts = |ObjectRef { group, version, resource, subresource, namespace, name, generate_name }: &ObjectRef| {
-        [group, version, resource, subresource, namespace, name, generate_name].map(String::clone).into()
-    };
-    let has_usual_path = object.is_some_and(|object| usual_path(request.verb.as_str(), object) == request.path);
-    let candidates = request.candidates.iter().map(|user| {
-        share(Part::Identity(Identity { user: Some(user.clone()), impersonated: None, certificate: None }))
-    });
-    Ok(disk::Row {
-        id: request.id.into(),
-        candidates: candidates.collect::<Result<_>>()?,
-        review: request.review.map(|review| <&str>::from(review).into()),
-        replaces: request.replaces.map(Into::into),
-        replaced_by: None,
-        identity: Some(share(Part::Identity(identity))?),
-        sender: share(sender(&request.origin, &request.client))?,
-        duration: request.duration_micros,
-        audit_id: pack(&request.audit_id),
-        method: request.method.clone(),
-        path: (!has_usual_path).then(|| request.path.clone()),
-        query: request.query.clone(),
-        verb: request.verb.as_str().into(),
-        status: request.status.map(u32::from),
-        object: object.map(texts).unwrap_or_default(),
-        port: request.client.port.map(u32::from),
-        has_effects: request.effects.is_some(),
-        effects: encode_effects(request.stored(), object, request.time),
-        session: pack(&request.client.kubectl_session),
-        gap: String::new(),
-        traceparent: request.client.traceparent.clone(),
-        possible_effects: encode_effects(&request.possible_effects, object, request.time),
-        truncated: request.truncated.clone(),
-        dry_run: (request.dry_run != uri::asks_dry_run(&request.query)).then_some(request.dry_run),
-        folded: request.folded.map(|folded| disk::Folded { count: folded.count, until: folded.until.0 }),
-        coverage: None,
-        field_manager: Some(&request.client.field_manager)
-            .filter(|name| !name.is_empty())
-            .map(|name| if *name == k8s::field_manager(request) { String::new() } else { name.clone() }),
-        mutated_by: request.mutated_by.clone(),
-        refusal: request.refusal.clone().map(|Refusal { reason, by, credential }| disk::Refusal {
-            reason,
-            by,
-            credential: credential.map(|flaw| <&str>::from(flaw).into()),
-        }),
-    })
+fn write_request(out: &mut Wire, request: &Request, mut share: impl FnMut(PartRef) -> Result<i64>) -> Result<Callers> {
+    // The patterns name every field, so that no new one is missed.
+    #[rustfmt::skip]
+    let Request {
+        id, time, duration_micros, folded, origin, audit_id, method, path, query, verb, dry_run, status, replaces, object,
+        user, impersonated, candidates, client_cert, client, mutated_by, effects, possible_effects, truncated,
+        schema: _, review: _, refusal: _,
+    } = request;
+    #[rustfmt::skip]
+    let Client {
+        port, kubectl_session, traceparent, field_manager, address: _, user_agent: _, forwarded_for: _, kubectl_command: _,
+    } = client;
+    let object = object.as_ref();
+    let identity = share(PartRef::Identity { user, impersonated, certificate: client_cert })?;
+    let sender = share(PartRef::Sender(origin, client))?;
+    out.bytes(1, id);
+    out.number(2, identity.cast_unsigned());
+    out.number(3, sender.cast_unsigned());
+    out.optional_number(4, *duration_micros);
+    out.packed(5, audit_id);
+    out.text(6, method);
+    if !object.is_some_and(|object| has_usual_path(request, object)) {
+        out.bytes(7, path);
+    }
+    out.text(8, query);
+    out.text(9, verb.as_str());
+    out.optional_number(10, *status);
+    if let Some(ObjectRef { group, version, resource, subresource, namespace, name, generate_name }) = object {
+        let texts = [group, version, resource, subresource, namespace, name, generate_name];
+        texts.iter().for_each(|text| out.bytes(11, text));
+    }
+    out.optional_number(12, *port);
+    out.nonzero(13, effects.is_some());
+    write_effects(out, 14, request.stored(), object, *time);
+    out.packed(15, kubectl_session);
+    out.text(17, traceparent);
+    write_effects(out, 18, possible_effects, object, *time);
+    truncated.iter().for_each(|field| out.bytes(19, field));
+    out.optional_number(20, (*dry_run != uri::asks_dry_run(query)).then_some(*dry_run));
+    if let Some(Folded { count, until }) = *folded {
+        out.bytes(21, disk::Folded { count, until: until.0 }.encode_to_vec());
+    }
+    if !field_manager.is_empty() {
+        out.bytes(23, if *field_manager == k8s::field_manager(request) { "" } else { field_manager });
+    }
+    mutated_by.iter().for_each(|name| out.bytes(24, name));
+    write_outcome(out, request);
+    for user in candidates {
+        let id = share(PartRef::Identity { user: &Some(user.clone()), impersonated: &None, certificate: &None })?;
+        out.number(27, id.cast_unsigned());
+    }
+    replaces.iter().for_each(|id| out.bytes(28, id));
+    Ok(Callers { identity: Some(identity), sender })
 }
 
-/// `share` gives the id of a part.
-pub fn encode(record: &Record, mut share: impl FnMut(Part) -> Result<i64>) -> Result<Vec<u8>> {
-    let row = match record {
-        Record::Request(request) => encode_request(request, share)?,
-        Record::Internal(internal) => disk::Row {
-            id: internal.id.into(),
-            sender: share(sender(&internal.origin, &Client::default()))?,
-            effects: encode_effects(&internal.effects, None, internal.time),
-            possible_effects: encode_effects(&internal.possible_effects, None, internal.time),
-            truncated: internal.truncated.clone(),
-            ..disk::Row::default()
-        },
-        Record::Gap(gap) => disk::Row { gap: serde_json::to_string(&encode_gap(gap))?, ..disk::Row::default() },
-        Record::Coverage(stretch) => disk::Row {
-            id: stretch.id.into(),
-            coverage: Some(disk::Coverage {
-                declaration: share(Part::Declaration(parts::declaration(stretch)?))?,
+/// Appends the record as a [`disk::Row`]. `share` gives the id of a part. Gaps and coverage records have no callers.
+pub fn encode(
+    record: &Record,
+    body: &mut Vec<u8>,
+    mut share: impl FnMut(PartRef) -> Result<i64>,
+) -> Result<Option<Callers>> {
+    let out = &mut Wire(body);
+    match record {
+        Record::Request(request) => return write_request(out, request, share).map(Some),
+        Record::Internal(Internal { schema: _, id, time, origin, effects, possible_effects, truncated }) => {
+            let sender = share(PartRef::Sender(origin, &Client::default()))?;
+            out.bytes(1, id);
+            out.number(3, sender.cast_unsigned());
+            write_effects(out, 14, effects, None, *time);
+            write_effects(out, 18, possible_effects, None, *time);
+            truncated.iter().for_each(|field| out.bytes(19, field));
+            return Ok(Some(Callers { identity: None, sender }));
+        }
+        Record::Gap(gap) => out.bytes(16, serde_json::to_string(&encode_gap(gap))?),
+        Record::Coverage(stretch) => {
+            let coverage = disk::Coverage {
+                declaration: share(PartRef::Declaration(&parts::declaration(stretch)?))?,
                 since: stretch.from.0,
                 ended: stretch.end.map(|end| <&str>::from(end).into()),
-            }),
-            ..disk::Row::default()
-        },
-    };
-    Ok(row.encode_to_vec())
+            };
+            out.bytes(1, stretch.id);
+            out.bytes(22, coverage.encode_to_vec());
+        }
+    }
+    Ok(None)
 }
 
 /// `part` looks a part up by its id.
@@ -176,7 +204,7 @@ pub fn decode(time: Time, row: disk::Row, mut part: impl FnMut(i64) -> Result<Pa
         Some(_) => bail!("its caller is malformed"),
     };
     let candidate = |id: i64| match part(id)? {
-        Part::Identity(Identity { user: Some(user), .. }) => Ok(user),
+        Part::Identity(parts::Identity { user: Some(user), .. }) => Ok(user),
         _ => bail!("a candidate is malformed"),
     };
     let mut request = Request {
@@ -235,7 +263,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::record::{Certificate, Change, ChangeOp, Effect, ObjectKey, Op, Owner, User};
+    use crate::record::{Certificate, Change, ChangeOp, Effect, ObjectKey, Op, Origin, Owner, User};
 
     fn text() -> impl Strategy<Value = String> {
         prop_oneof![
@@ -311,7 +339,8 @@ mod tests {
                 ..Request::default()
             });
             let mut table = vec![];
-            let body = encode(&record, |part| { table.push(part.to_json()?); Ok(table.len() as i64 - 1) }).unwrap();
+            let mut body = vec![];
+            encode(&record, &mut body, |part| { table.push(part.to_part().to_json()?); Ok(table.len() as i64 - 1) }).unwrap();
             let lookup = |id: i64| Part::from_json(table.get(id as usize).context("no such row")?);
             let read = |body: &[u8]| decode(Time(5), disk::Row::decode(body)?, lookup);
             prop_assert_eq!(&read(&body).unwrap(), &record);

@@ -188,6 +188,41 @@ pub struct Coverage {
     pub ended: Option<String>,
 }
 
+/// The `body` of a row of `summaries`.
+#[derive(Message)]
+pub struct Summary {
+    /// Two varints for each line: how far its number and its time are from the line's before, or from zero. The
+    /// second is a `sint64`.
+    #[prost(bytes = "vec", tag = "1")]
+    pub positions: Vec<u8>,
+    /// The lines whose records are in `long_requests`.
+    #[prost(uint32, repeated, tag = "2")]
+    pub long_lines: Vec<u32>,
+    /// Each text is the id of a sender and, unless the record is internal, of an identity, as varints. It is empty if
+    /// only the record's row can tell of it.
+    #[prost(message, optional, tag = "3")]
+    pub callers: Option<Column>,
+    /// Each text is a [`Row`]; see summary/shape.rs.
+    #[prost(message, optional, tag = "4")]
+    pub shapes: Option<Column>,
+    #[prost(message, optional, tag = "5")]
+    pub namespaces: Option<Column>,
+}
+
+/// A text for each line of a [`Summary`].
+#[derive(Message)]
+pub struct Column {
+    /// Which text each line has, in two bytes with the low one first.
+    #[prost(bytes = "vec", tag = "1")]
+    pub numbers: Vec<u8>,
+    /// A varint for each text.
+    #[prost(bytes = "vec", tag = "2")]
+    pub lengths: Vec<u8>,
+    /// One after the other.
+    #[prost(bytes = "vec", tag = "3")]
+    pub texts: Vec<u8>,
+}
+
 /// What many records have in common, and so is kept once.
 #[derive(Deserialize, Serialize)]
 pub enum Part {

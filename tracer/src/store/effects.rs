@@ -1,12 +1,8 @@
 //! Turns a record's effects into their form on disk and back.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
-use super::{
-    disk,
-    packed::{pack, unpack},
-};
+use super::{disk, packed::unpack, wire::Wire};
 use crate::record::{Change, ChangeOp, Effect, ObjectKey, ObjectRef, Op, Owner, Time};
 
 /// An operation's place in these is its number on disk.
@@ -19,22 +15,30 @@ pub fn own_object(object: &ObjectRef) -> [&str; 4] {
     [&object.group, &object.resource, if is_namespace { "" } else { &object.namespace }, &object.name]
 }
 
-fn encode_changes(changes: &[Change]) -> Vec<disk::Change> {
-    let json = |value: &Option<Value>| value.as_ref().map(Value::to_string).unwrap_or_default();
+/// glibc takes many times longer to compare two empty strings than others.
+pub fn is_same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
+pub fn number_of(op: Op) -> u32 {
+    OPS.iter().position(|known| *known == op).unwrap_or(0) as u32
+}
+
+fn write_changes(out: &mut Wire, changes: &[Change]) {
     let mut before = "";
-    let mut rows = Vec::with_capacity(changes.len());
     for Change { path, op, from, to } in changes {
         let shared = path.floor_char_boundary(before.bytes().zip(path.bytes()).take_while(|(a, b)| a == b).count());
-        rows.push(disk::Change {
-            shared: shared as u32,
-            rest_of_path: path[shared..].into(),
-            op: CHANGE_OPS.iter().position(|known| known == op).unwrap_or(0) as u32,
-            from: json(from),
-            to: json(to),
+        out.message(12, |out| {
+            out.nonzero(1, shared as u32);
+            out.text(2, &path[shared..]);
+            out.nonzero(3, CHANGE_OPS.iter().position(|known| known == op).unwrap_or(0) as u32);
+            for (tag, value) in [(4, from), (5, to)] {
+                // Neither a `Value` nor a write to memory can fail.
+                value.iter().for_each(|value| out.message(tag, |out| _ = serde_json::to_writer(&mut *out.0, value)));
+            }
         });
         before = path;
     }
-    rows
 }
 
 fn decode_changes(rows: Vec<disk::Change>) -> Result<Vec<Change>> {
@@ -52,17 +56,21 @@ fn decode_changes(rows: Vec<disk::Change>) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-fn encode_owner(owner: &Owner) -> disk::Owner {
-    let Owner { api_version, kind, name, uid, controller } = owner.clone();
-    disk::Owner { api_version, kind, name, uid: pack(&uid), controller }
+fn write_owner(out: &mut Wire, Owner { api_version, kind, name, uid, controller }: &Owner) {
+    out.text(1, api_version);
+    out.text(2, kind);
+    out.text(3, name);
+    out.packed(4, uid);
+    out.nonzero(5, *controller);
 }
 
 fn decode_owner(disk::Owner { api_version, kind, name, uid, controller }: disk::Owner) -> Result<Owner> {
     Ok(Owner { api_version, kind, name, uid: unpack(uid)?, controller })
 }
 
-pub fn encode_effects(effects: &[Effect], asked: Option<&ObjectRef>, start: Time) -> Vec<disk::Effect> {
-    let encode = |effect: &Effect| {
+/// Writes each as a [`disk::Effect`] under `tag`.
+pub fn write_effects(out: &mut Wire, tag: u32, effects: &[Effect], asked: Option<&ObjectRef>, start: Time) {
+    for effect in effects {
         // The pattern names every field, so that no new one is missed.
         #[rustfmt::skip]
         let Effect {
@@ -70,23 +78,24 @@ pub fn encode_effects(effects: &[Effect], asked: Option<&ObjectRef>, start: Time
             changes, changes_cut,
         } = effect;
         let key = [&object.group, &object.resource, &object.namespace, &object.name].map(String::as_str);
-        disk::Effect {
-            op: OPS.iter().position(|known| known == op).unwrap_or(0) as u32,
-            object: if Some(key) == asked.map(own_object) { vec![] } else { key.map(String::from).into() },
-            resource_version: resource_version.clone(),
-            after: time.map(|time| time.0.wrapping_sub(start.0)),
-            uid: pack(uid),
-            owners: owners.iter().map(encode_owner).collect(),
-            generation: *generation,
-            new_generation: *new_generation,
-            was_terminating: *was_terminating,
-            release_status: release_status.clone(),
-            has_changes: changes.is_some(),
-            changes: encode_changes(effect.listed_changes()),
-            changes_cut: *changes_cut,
-        }
-    };
-    effects.iter().map(encode).collect()
+        out.message(tag, |out| {
+            out.nonzero(1, number_of(*op));
+            if !asked.is_some_and(|asked| own_object(asked).into_iter().zip(key).all(|(a, b)| is_same(a, b))) {
+                key.iter().for_each(|text| out.bytes(2, text));
+            }
+            out.text(3, resource_version);
+            time.iter().for_each(|time| out.signed(4, time.0.wrapping_sub(start.0)));
+            out.packed(5, uid);
+            owners.iter().for_each(|owner| out.message(6, |out| write_owner(out, owner)));
+            out.optional_number(7, generation.map(i64::cast_unsigned));
+            out.nonzero(8, *new_generation);
+            out.nonzero(9, *was_terminating);
+            out.text(10, release_status);
+            out.nonzero(11, changes.is_some());
+            write_changes(out, effect.listed_changes());
+            out.nonzero(13, *changes_cut);
+        });
+    }
 }
 
 pub fn decode_effects(effects: Vec<disk::Effect>, asked: Option<&ObjectRef>, start: Time) -> Result<Vec<Effect>> {

@@ -89,3 +89,40 @@ impl Key {
         first..=first | ((1 << PLACE_BITS) - 1)
     }
 }
+
+/// The keys of a summary's records, as a Bloom filter. Its size and its bits are part of the format.
+pub struct KeySet(Box<[u8; Self::BYTES]>);
+
+impl Default for KeySet {
+    fn default() -> Self {
+        Self(Box::new([0; Self::BYTES]))
+    }
+}
+
+impl KeySet {
+    const BYTES: usize = 8192;
+
+    /// Four bits, which are in one run of 64 bytes so that one read from memory has them all.
+    fn bits(Key(hash): Key) -> [(usize, u8); 4] {
+        let mixed = hash.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let run = hash as usize % (Self::BYTES / 64) * 64;
+        let bit = |shift: u32| (run + (mixed >> shift >> 3) as usize % 64, 1 << (mixed >> shift & 7));
+        [bit(28), bit(37), bit(46), bit(55)]
+    }
+
+    pub fn insert(&mut self, key: Key) {
+        Self::bits(key).into_iter().for_each(|(at, bit)| self.0[at] |= bit);
+    }
+
+    pub fn may_have(&self, key: Key) -> bool {
+        Self::bits(key).iter().fold(true, |all, (at, bit)| all & (self.0[*at] & bit != 0))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &*self.0
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Box::<[u8]>::from(bytes).try_into().ok().map(Self)
+    }
+}

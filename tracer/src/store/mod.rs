@@ -11,12 +11,16 @@ mod limits;
 mod marks;
 mod packed;
 mod parts;
+mod postings;
 mod prune;
 mod reader;
 mod replace;
 mod rows;
 mod shelf;
+mod shelver;
 mod sink;
+mod summary;
+mod wire;
 mod writer;
 
 use std::{
@@ -28,14 +32,16 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
 pub use self::{
+    codec::Callers,
     feed::{Feed, Portion},
     import::{Added, Importer},
     keys::Key,
     limits::Limits,
-    reader::{Hurry, Reader},
+    reader::{Hurry, Piece, Place, Reader, Sweep},
     rows::{Entry, Position},
     shelf::{Dropped, DroppedKind, DroppedResource, Shelf},
     sink::Store,
+    summary::{Line, Summary, Texts, shape},
 };
 use crate::record::Time;
 
@@ -50,7 +56,8 @@ const ASKERS_LOCK: &str = "askers.lock";
 const LONG_REQUEST: Duration = Duration::from_secs(5);
 
 /// Never edit one that has been released: add another, and a fixture of the new version.
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
+const MIGRATIONS: &[M] =
+    &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql")), M::up(include_str!("schema-3.sql"))];
 
 #[derive(Debug, thiserror::Error)]
 enum OpenRefused {

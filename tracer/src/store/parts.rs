@@ -1,21 +1,25 @@
 //! What many records share, such as their callers, and its form on disk.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    hash::{Hash, Hasher},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use uuid::Uuid;
 
 use super::disk;
-use crate::record::{Certificate, End, Guarantees, Origin, Proof, Reach, Schema, Source, Stretch, Time, User};
+use crate::record::{Certificate, Client, End, Guarantees, Origin, Proof, Reach, Schema, Source, Stretch, Time, User};
 
-#[derive(Clone, Eq, Hash, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Identity {
     pub user: Option<Arc<User>>,
     pub impersonated: Option<Arc<User>>,
     pub certificate: Option<Arc<Certificate>>,
 }
 
-#[derive(Clone, Eq, Hash, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Sender {
     pub origin: Origin,
     pub address: Option<IpAddr>,
@@ -24,12 +28,73 @@ pub struct Sender {
     pub kubectl_command: String,
 }
 
-#[derive(Clone, Eq, Hash, PartialEq)]
+#[derive(Clone)]
 pub enum Part {
     Identity(Identity),
     Sender(Sender),
     /// From [`declaration`].
     Declaration(String),
+}
+
+/// A part as a record has it, so that a known one is found with no copy made.
+#[derive(Clone, Copy)]
+pub enum PartRef<'a> {
+    Identity {
+        user: &'a Option<Arc<User>>,
+        impersonated: &'a Option<Arc<User>>,
+        certificate: &'a Option<Arc<Certificate>>,
+    },
+    Sender(&'a Origin, &'a Client),
+    Declaration(&'a str),
+}
+
+impl PartRef<'_> {
+    pub fn to_part(self) -> Part {
+        match self {
+            Self::Identity { user, impersonated, certificate } => Part::Identity(Identity {
+                user: user.clone(),
+                impersonated: impersonated.clone(),
+                certificate: certificate.clone(),
+            }),
+            Self::Sender(origin, client) => Part::Sender(Sender {
+                origin: origin.clone(),
+                address: client.address,
+                user_agent: client.user_agent.clone(),
+                forwarded_for: client.forwarded_for.clone(),
+                kubectl_command: client.kubectl_command.clone(),
+            }),
+            Self::Declaration(json) => Part::Declaration(json.into()),
+        }
+    }
+
+    /// Appends bytes that only equal parts share. They are for memory alone, where one run of bytes is quicker to
+    /// hash and to compare than many texts.
+    pub fn write_key(self, key: &mut Vec<u8>) {
+        let mut key = KeyWriter(key);
+        match self {
+            Self::Identity { user, impersonated, certificate } => {
+                (0_u8, user, impersonated, certificate).hash(&mut key)
+            }
+            Self::Sender(origin, Client { address, user_agent, forwarded_for, kubectl_command, .. }) => {
+                (1_u8, origin, address, user_agent, forwarded_for, kubectl_command).hash(&mut key)
+            }
+            Self::Declaration(json) => (2_u8, json).hash(&mut key),
+        }
+    }
+}
+
+/// Keeps all that [`Hash`] feeds it, which for unequal values differs and is no prefix of the other.
+struct KeyWriter<'a>(&'a mut Vec<u8>);
+
+impl Hasher for KeyWriter<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        0
+    }
 }
 
 fn encode_user(user: &User) -> disk::User {

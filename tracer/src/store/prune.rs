@@ -16,7 +16,8 @@ use super::{
     limits::Usage,
     marks, minute,
     rows::{Entry, RowReader},
-    writer::{PART_OVERHEAD, ROW_OVERHEAD, Shelver, Writer},
+    shelver::{PART_OVERHEAD, ROW_OVERHEAD, Shelver},
+    writer::Writer,
 };
 use crate::record::{Record, Time};
 
@@ -143,7 +144,9 @@ impl Pruning<'_> {
             Reason::Size => ("seq < ? ORDER BY seq", i64::MAX),
         };
         let sql = format!("SELECT time, seq, body FROM records{suffix} WHERE {selection} LIMIT {most_rows}");
-        let oldest = self.rows.read(self.db, &sql, [before], most_bytes)?;
+        // Only noise needs its callers: for its counts, and to find all its postings.
+        let rows = if shelf < Shelf::Routine { &mut self.rows } else { &mut RowReader::without_callers() };
+        let oldest = rows.read(self.db, &sql, [before], most_bytes)?;
         if oldest.is_empty() {
             return Ok(false);
         }
@@ -160,7 +163,7 @@ impl Pruning<'_> {
         Ok(true)
     }
 
-    fn remove(&self, shelf: Shelf, entries: &[Entry]) -> Result<()> {
+    fn remove(&mut self, shelf: Shelf, entries: &[Entry]) -> Result<()> {
         let suffix = shelf.suffix();
         let mut postings = vec![];
         let mut keys = vec![];
@@ -172,7 +175,12 @@ impl Pruning<'_> {
                 postings.extend(keys.iter().map(|key| key.posting(position.seq)));
             }
         }
-        let seqs: Vec<_> = entries.iter().map(|entry| entry.position.seq).collect();
+        let mut seqs: Vec<_> = entries.iter().map(|entry| entry.position.seq).collect();
+        seqs.sort_unstable();
+        self.shelver.remove_summaries(self.db, shelf, &seqs)?;
+        for entry in entries.iter().filter(|entry| entry.replaced_by.is_some()) {
+            self.db.prepare_cached("DELETE FROM replaced WHERE seq = ?")?.execute([entry.position.seq])?;
+        }
         for (table, column, values) in [("records", "seq", seqs), ("postings", "posting", postings)] {
             let sql = format!("DELETE FROM {table}{suffix} WHERE {column} IN (SELECT value FROM json_each(?))");
             self.db.prepare_cached(&sql)?.execute([serde_json::to_string(&values)?])?;

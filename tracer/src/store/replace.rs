@@ -20,6 +20,7 @@ pub fn mark(db: &Connection, id: Uuid, time: Time, by: i64) -> Result<()> {
                 // Protobuf reads two messages in a row as one, so fields that a later release wrote are kept.
                 let sql = format!("UPDATE {table} SET body = ? WHERE seq = ?");
                 db.prepare_cached(&sql)?.execute(params![[&body[..], &mark].concat(), seq])?;
+                db.prepare_cached("INSERT OR REPLACE INTO replaced VALUES (?, ?)")?.execute([seq, by])?;
                 return marks::add(db, &marks::bytes_of(shelf), mark.len().try_into()?);
             }
         }

@@ -1,12 +1,15 @@
 //! Reads rows of the shelves as records, for the reader and for pruning.
 
-use std::collections::HashMap;
-
+use ahash::HashMap;
 use anyhow::{Context, Result};
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Params};
 
-use super::{codec, disk, parts::Part};
+use super::{
+    codec::{self, Callers},
+    disk,
+    parts::{Identity, Part, Sender},
+};
 use crate::record::{Record, Time};
 
 /// Past this many bytes of JSON, the memory of parts starts again.
@@ -28,6 +31,7 @@ pub struct Entry {
     pub replaced_by: Option<i64>,
     /// The size of the row.
     pub(super) bytes: usize,
+    pub(super) callers: Option<Callers>,
 }
 
 /// Remembers parts by their ids, which are never used again.
@@ -35,9 +39,26 @@ pub struct Entry {
 pub struct RowReader {
     parts: HashMap<i64, Part>,
     part_bytes: usize,
+    leaves_out_callers: bool,
+    /// The store is known to be past format 1.
+    has_parts: bool,
+}
+
+/// A format 1 store has no table `parts`.
+pub fn part_json(db: &Connection, id: i64, has_parts: bool) -> Result<String> {
+    let sql = match has_parts {
+        true => "SELECT body FROM parts WHERE id = ?1 UNION ALL SELECT body FROM shared WHERE id = ?1",
+        false => "SELECT body FROM shared WHERE id = ?",
+    };
+    db.prepare_cached(sql)?.query_row([id], |row| row.get(0)).optional()?.context("a part is missing")
 }
 
 impl RowReader {
+    /// One whose requests have no caller and no origin, and which so reads no parts for them.
+    pub fn without_callers() -> Self {
+        Self { leaves_out_callers: true, ..Self::default() }
+    }
+
     /// Runs `sql`, which selects `time, seq, body`, until the rows hold `most_bytes`.
     pub fn read(
         &mut self,
@@ -66,27 +87,29 @@ impl RowReader {
         let body = row.get_ref(2)?.as_bytes().unwrap_or_default();
         let row = disk::Row::decode(body).map_err(anyhow::Error::from);
         let replaced_by = row.as_ref().ok().and_then(|row| row.replaced_by);
-        let record = match row.and_then(|row| codec::decode(position.time, row, |id| self.part(db, id))) {
+        let callers = row.as_ref().ok().map(|row| Callers { identity: row.identity, sender: row.sender });
+        let part = |id| match callers.filter(|_| self.leaves_out_callers) {
+            Some(Callers { identity, .. }) if identity == Some(id) => Ok(Part::Identity(Identity::default())),
+            Some(Callers { sender, .. }) if sender == id => Ok(Part::Sender(Sender::default())),
+            _ => self.part(db, id),
+        };
+        let record = match row.and_then(|row| codec::decode(position.time, row, part)) {
             Err(error) if error.is::<rusqlite::Error>() => return Err(error),
             decoded => decoded.ok(),
         };
-        Ok(Entry { position, record, replaced_by, bytes: body.len() })
+        Ok(Entry { position, record, replaced_by, bytes: body.len(), callers })
     }
 
     fn part(&mut self, db: &Connection, id: i64) -> Result<Part> {
         if let Some(known) = self.parts.get(&id) {
             return Ok(known.clone());
         }
-        let look_up = |sql| db.prepare_cached(sql)?.query_row([id], |row| row.get::<_, String>(0)).optional();
-        // A format 1 store has only the first table.
-        let json = match look_up("SELECT body FROM shared WHERE id = ?")? {
-            None if super::format(db)? > 1 => look_up("SELECT body FROM parts WHERE id = ?")?,
-            found => found,
-        };
-        let json = json.context("a part is missing")?;
+        self.has_parts = self.has_parts || super::format(db)? > 1;
+        let json = part_json(db, id, self.has_parts)?;
         self.part_bytes += 256 + json.len();
         if self.part_bytes > CACHE_BYTES {
-            *self = Self::default();
+            self.parts.clear();
+            self.part_bytes = 0;
         }
         Ok(self.parts.entry(id).or_insert(Part::from_json(&json)?).clone())
     }

@@ -2,56 +2,22 @@
 
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
-// Each record's whole identity is hashed, which takes a tenth of the writer's time with the standard hasher.
 use ahash::{HashMap, HashSet};
 use anyhow::Result;
-use ring::digest::{SHA256, digest};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior, params};
 
-use super::{
-    FILE, LONG_REQUEST, Limits, Shelf, codec,
-    keys::Key,
-    marks, migrations, open_read_only,
-    parts::{self, Part},
-    replace,
-};
+use super::{FILE, Limits, Shelf, marks, migrations, open_read_only, parts, replace, shelver::Shelver};
 use crate::{
     pipeline::Batch,
     record::{End, Record, Stretch, Time},
 };
 
-/// Past this many bytes of JSON, the memory of one shelf's parts starts again.
-const CACHE_BYTES: usize = 4 << 20;
-/// A part that is used again is promised to at most this many further records.
-const LONGEST_LEASE: i64 = 16_384;
-/// Roughly what a row takes beside its body: its number, its time, and its entries in the indexes.
-pub const ROW_OVERHEAD: usize = 64;
-pub const PART_OVERHEAD: usize = 128;
-
 pub struct Writer {
     pub db: Connection,
     pub next_seq: i64,
     pub shelver: Shelver,
-    resources: HashSet<(String, String)>,
-}
-
-/// Puts records on shelves, and remembers which parts are there already.
-#[derive(Default)]
-pub struct Shelver {
-    parts: HashMap<Shelf, KnownParts>,
-}
-
-#[derive(Default)]
-struct KnownParts {
-    leases: HashMap<Part, Lease>,
-    bytes: usize,
-}
-
-/// A part's row, which stays until every record up to `last_seq` has gone from the shelf.
-#[derive(Clone, Copy)]
-struct Lease {
-    id: i64,
-    last_seq: i64,
+    /// The groups of each resource that is in the table `resources`.
+    resources: HashMap<String, HashSet<String>>,
 }
 
 impl Writer {
@@ -65,7 +31,7 @@ impl Writer {
         open_read_only(folder)?;
         let mut db = Connection::open(folder.join(FILE))?;
         db.busy_timeout(Duration::from_secs(2))?;
-        db.set_prepared_statement_cache_capacity(96);
+        db.set_prepared_statement_cache_capacity(128);
         let log_bytes = limits.wal_bytes() / 2;
         // With NORMAL a commit survives a kill, and waits for no fsync on the disk that etcd uses.
         db.execute_batch(&format!(
@@ -87,7 +53,7 @@ impl Writer {
         start.execute("UPDATE coverage SET ended = ? WHERE ended IS NULL", [<&str>::from(End::Stopped)])?;
         start.commit()?;
         let next_seq = marks::get(&db, marks::NEXT_SEQ)?.unwrap_or(1);
-        Ok(Self { db, next_seq, shelver: Shelver::default(), resources: HashSet::default() })
+        Ok(Self { db, next_seq, shelver: Shelver::new(limits), resources: HashMap::default() })
     }
 
     /// After an error this writer must be dropped, since it remembers what was rolled back.
@@ -122,84 +88,6 @@ impl Writer {
     }
 }
 
-impl Shelver {
-    /// Writes each record under its number, with its postings and parts.
-    pub fn put(&mut self, db: &Connection, shelf: Shelf, records: &[(i64, &Record)]) -> Result<()> {
-        let suffix = shelf.suffix();
-        let known = self.parts.entry(shelf).or_default();
-        let oldest: Option<i64> =
-            db.prepare_cached(&format!("SELECT min(seq) FROM records{suffix}"))?.query_row([], |row| row.get(0))?;
-        let mut insert = db.prepare_cached(&format!("INSERT INTO records{suffix} VALUES (?, ?, ?)"))?;
-        let mut postings = Vec::with_capacity(records.len() * 2);
-        let mut keys = vec![];
-        let mut bytes = 0;
-        for (seq, record) in records {
-            // A longer lease saves writes, and keeps an unused part for longer. In proportion to the shelf, both are small.
-            let lease_end = seq + ((seq - oldest.unwrap_or(records[0].0)) / 8).clamp(0, LONGEST_LEASE);
-            let body = codec::encode(record, |part| known.id(db, shelf, part, *seq, lease_end, &mut bytes))?;
-            insert.execute(params![seq, codec::row_time(record).0, body])?;
-            bytes += ROW_OVERHEAD + body.len();
-            Key::all_of(record, &mut keys);
-            postings.extend(keys.iter().map(|key| key.posting(*seq)));
-            note_if_long(db, record)?;
-        }
-        postings.sort_unstable();
-        db.prepare_cached(&format!("INSERT OR IGNORE INTO postings{suffix} SELECT value FROM json_each(?)"))?
-            .execute([serde_json::to_string(&postings)?])?;
-        marks::add(db, &marks::bytes_of(shelf), bytes.try_into()?)
-    }
-
-    /// Must be called when parts go whose leases have not run out.
-    pub fn forget(&mut self, shelf: Shelf) {
-        self.parts.remove(&shelf);
-    }
-}
-
-impl KnownParts {
-    /// The id of a part that the record `seq` uses. The size of a new row is added to `added`.
-    fn id(
-        &mut self,
-        db: &Connection,
-        shelf: Shelf,
-        part: Part,
-        seq: i64,
-        lease_end: i64,
-        added: &mut usize,
-    ) -> Result<i64> {
-        // A row whose lease has run out may be gone.
-        let renew = "UPDATE parts SET last_seq = ? WHERE id = ?";
-        if let Some(lease) = self.leases.get_mut(&part) {
-            if seq <= lease.last_seq {
-                return Ok(lease.id);
-            } else if db.prepare_cached(renew)?.execute([lease_end, lease.id])? == 1 {
-                lease.last_seq = lease_end;
-                return Ok(lease.id);
-            }
-        }
-        let json = part.to_json()?;
-        self.bytes += json.len();
-        if self.bytes > CACHE_BYTES {
-            *self = Self::default();
-        }
-        let hash = digest(&SHA256, json.as_bytes());
-        let sql = "UPDATE parts SET last_seq = max(last_seq, ?) WHERE shelf = ? AND digest = ? RETURNING id, last_seq";
-        let stored = db.prepare_cached(sql)?.query_row(params![seq, shelf.name(), hash.as_ref()], |row| {
-            Ok(Lease { id: row.get(0)?, last_seq: row.get(1)? })
-        });
-        let lease = match stored.optional()? {
-            Some(lease) => lease,
-            None => {
-                *added += PART_OVERHEAD + json.len();
-                let sql = "INSERT INTO parts (shelf, digest, last_seq, body) VALUES (?, ?, ?, ?)";
-                let id = db.prepare_cached(sql)?.insert(params![shelf.name(), hash.as_ref(), seq, json])?;
-                Lease { id, last_seq: seq }
-            }
-        };
-        self.leases.insert(part, lease);
-        Ok(lease.id)
-    }
-}
-
 fn note_coverage(db: &Connection, stretch: &Stretch) -> Result<()> {
     let id = stretch.id.as_bytes();
     let ended = stretch.end.map(<&str>::from);
@@ -211,19 +99,8 @@ fn note_coverage(db: &Connection, stretch: &Stretch) -> Result<()> {
     Ok(())
 }
 
-/// Lets a question find a request that began long before its period, and reaches into it.
-fn note_if_long(db: &Connection, record: &Record) -> Result<()> {
-    let end = record.end();
-    if record.is_activity() && end.since(record.time()) > LONG_REQUEST {
-        let sql =
-            "INSERT INTO long_requests VALUES (?, ?) ON CONFLICT DO UPDATE SET began = min(began, excluded.began)";
-        db.prepare_cached(sql)?.execute([super::minute(end), record.time().0])?;
-    }
-    Ok(())
-}
-
 /// Remembers the types that really exist, so that queries know them with no cluster at hand.
-fn note_resource(db: &Connection, known: &mut HashSet<(String, String)>, record: &Record) -> Result<()> {
+fn note_resource(db: &Connection, known: &mut HashMap<String, HashSet<String>>, record: &Record) -> Result<()> {
     let asked = record
         .request()
         .filter(|request| request.succeeded())
@@ -233,8 +110,9 @@ fn note_resource(db: &Connection, known: &mut HashSet<(String, String)>, record:
     let stored = record.effects().first().map(|effect| &effect.object);
     let stored = stored.map(|object| (&object.group, &object.resource, object.namespace.as_str()));
     if let Some((group, resource, namespace)) = stored.or(asked)
-        && known.insert((group.clone(), resource.clone()))
+        && !known.get(resource).is_some_and(|groups| groups.contains(group))
     {
+        known.entry(resource.clone()).or_default().insert(group.clone());
         let sql = "INSERT OR REPLACE INTO resources VALUES (?, ?, ?)";
         db.prepare_cached(sql)?.execute(params![group, resource, !namespace.is_empty()])?;
     }
@@ -244,7 +122,10 @@ fn note_resource(db: &Connection, known: &mut HashSet<(String, String)>, record:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Client, Request};
+    use crate::{
+        record::{Client, Request},
+        store::shelver::{PART_OVERHEAD, ROW_OVERHEAD},
+    };
 
     #[test]
     fn a_shelf_counts_every_part_whatever_the_numbers_of_its_records() -> Result<()> {

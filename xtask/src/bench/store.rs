@@ -1,4 +1,7 @@
-//! The store at a million and at ten million records, beside `grep | jq`.
+//! The store at a million and at ten million records, beside `grep` and `jq`.
+
+mod cluster;
+mod questions;
 
 use std::{
     fs::File,
@@ -7,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::{
     capture::{folder_bytes, whodid},
     process::output,
@@ -16,15 +19,22 @@ use serde_json::Value;
 use whodid::{
     metrics::Metrics,
     pipeline::{Batch, Sink},
-    record::{End, Stretch, Time},
+    record::{End, ObjectKey, Stretch, Time},
     render::Format,
     store::{Limits, Store},
 };
 
+use self::{
+    cluster::{Cluster, MICROS_APART},
+    questions::Sample,
+};
 use super::{median, records::Generator};
 
 /// What the store gets in a tenth of a second at 50,000 records a second.
 const BATCH: usize = 5000;
+const RECORDS: usize = 10_000_000;
+/// jq answers `top` and `changes` from this many of the newest records.
+const SAMPLED: usize = 100_000;
 
 fn seconds(rounds: usize, command: &mut Command) -> Result<(f64, String)> {
     // The first run warms the page cache.
@@ -40,22 +50,31 @@ pub fn run(rounds: usize) -> Result<()> {
     let folder = tempfile::tempdir_in(lab::workspace().join("target"))?;
     let (data, lines) = (folder.path().join("data"), folder.path().join("records.json"));
     let mut json = BufWriter::new(File::create(&lines)?);
-    let (mut generator, since, mut written) = (Generator::default(), Time::now(), 0);
+    let newest = folder.path().join("newest.json");
+    let mut sampled = BufWriter::new(File::create(&newest)?);
+    let (mut cluster, mut written) = (Cluster::new(RECORDS), 0);
+    let (since, mut secret) = (cluster.time_of(0), None);
 
     println!("\nStore (times are medians of {rounds} runs, with a warm page cache)");
     println!(
         "{:>12}{:>16}{:>16}{:>12}{:>12}{:>10}",
         "records", "ingest a second", "bytes a record", "history", "grep | jq", "ratio"
     );
-    for size in [1_000_000, 10_000_000] {
+    for size in [RECORDS / 10, RECORDS] {
         let mut store = Store::open(&data, Limits::NONE, &Metrics::default())?;
         let (mut spent, before) = (Duration::ZERO, written);
         while written < size {
-            let records: Vec<_> = generator.by_ref().take(BATCH).collect();
+            let records: Vec<_> = cluster.by_ref().take(BATCH).collect();
             records.iter().try_for_each(|record| Format::Json.write(&mut json, record))?;
+            let mut objects = records.iter().flat_map(|record| record.effects()).map(|effect| &effect.object);
+            secret = secret.or_else(|| objects.find(|object| object.resource == "secrets").cloned());
+            if written >= RECORDS - SAMPLED {
+                records.iter().try_for_each(|record| Format::Json.write(&mut sampled, record))?;
+            }
             // The stretch has ended, since no capture is there to vouch for the moment of a question.
-            let stretch =
+            let mut stretch =
                 Stretch::of_first_release(Generator::origin(), r#""writes""#, since, Time::now(), Some(End::Stopped));
+            stretch.guarantees.changed_fields = true;
             let (batch, start) = (Batch { records, coverage: vec![stretch] }, Instant::now());
             store.write(&batch)?;
             (spent, written) = (spent + start.elapsed(), written + BATCH);
@@ -66,7 +85,10 @@ pub fn run(rounds: usize) -> Result<()> {
 
         // A question waits for a capture that has the store open and has not begun to vouch.
         drop(store);
-        let (namespace, name) = Generator::object(12_345);
+        // A store's history begins when it is made, and these records are older.
+        rusqlite::Connection::open(data.join("whodid.db"))?
+            .execute("UPDATE marks SET value = ? WHERE name = 'kept_since'", [since.0])?;
+        let ObjectKey { namespace, name, .. } = secret.clone().context("no Secret was written")?;
         let (ours, answer) =
             seconds(rounds, whodid(&format!("history secret/{name} -n {namespace} -o json --data-dir"))?.arg(&data))?;
         let select = format!(
@@ -93,5 +115,11 @@ pub fn run(rounds: usize) -> Result<()> {
             theirs / ours
         );
     }
-    Ok(())
+    sampled.flush()?;
+    // The page cache is to have room for the store.
+    drop(json);
+    std::fs::remove_file(lines)?;
+    let sample = Sample { lines: &newest, times: RECORDS / SAMPLED, since: cluster.time_of(RECORDS - SAMPLED) };
+    let hour = cluster.time_of(RECORDS - (3_600_000_000 / MICROS_APART) as usize);
+    questions::run(&data, RECORDS, &sample, hour, rounds.min(5))
 }

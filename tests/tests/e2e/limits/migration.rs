@@ -87,11 +87,11 @@ fn a_migration_that_is_killed_leaves_the_old_store_whole() -> Result<()> {
             interrupted = Some(folder);
         }
     }
-    assert_eq!(format, 2, "the store was never migrated");
+    assert_eq!(format, 3, "the store was never migrated");
 
     let folder = interrupted.expect("no kill came in the middle of the migration");
     run_until("ready", &mut proxy(&folder)?, &base.fresh_path("whodid.log"))?;
-    assert_eq!(format_of_whole(&folder)?, 2);
+    assert_eq!(format_of_whole(&folder)?, 3);
     Ok(())
 }
 

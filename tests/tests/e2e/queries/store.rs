@@ -263,7 +263,7 @@ fn released_stores_open_whole() -> Result<()> {
         let mut store = whodid::store::Store::open(folder.path(), whodid::store::Limits::NONE, &Default::default())?;
         whodid::pipeline::Sink::write(&mut store, &Default::default())?;
         drop(store);
-        assert_eq!(Connection::open(&file)?.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?, 2);
+        assert_eq!(Connection::open(&file)?.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?, 3);
         check()?;
     }
     Ok(())

@@ -59,8 +59,10 @@ impl From<anyhow::Error> for CallError {
 
 impl OpenStore<'_> {
     fn get(&mut self) -> Result<&mut Local> {
-        let open =
-            self.open.take().map_or_else(|| Local::open(self.folder).map(|store| (store, Instant::now())), Ok)?;
+        let open = self
+            .open
+            .take()
+            .map_or_else(|| Local::open(self.folder).map(|store| (store.with_small_pages(), Instant::now())), Ok)?;
         let (store, _) = self.open.insert(open);
         Ok(store)
     }

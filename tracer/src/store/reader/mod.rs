@@ -1,5 +1,9 @@
 //! Reads a store, also while it is written. No read stays open between calls.
 
+mod segments;
+mod sweep;
+mod waiting;
+
 use std::{
     fs::File,
     ops::RangeInclusive,
@@ -11,6 +15,11 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, Params, params};
 use uuid::Uuid;
 
+pub use self::sweep::{Piece, Place, Sweep};
+use self::{
+    segments::{LOOKUPS_BEFORE_READING, Segments},
+    waiting::Waiting,
+};
 use super::{
     ASKERS_LOCK, Dropped, FILE, LONG_REQUEST, OpenRefused, Shelf, WRITER_LOCK, format, is_corruption,
     keys::{self, Key},
@@ -31,6 +40,10 @@ pub struct Reader {
     folder: PathBuf,
     db: Connection,
     rows: RowReader,
+    /// For each of [`Shelf::ALL`].
+    segments: [Segments; 4],
+    lookups: usize,
+    waiting: Waiting,
 }
 
 /// The coverage records, oldest first.
@@ -68,8 +81,15 @@ impl Reader {
             _ => error.context(format!("cannot read {}; only its owner may, so try sudo", path.display())),
         })?;
         ensure!(format(&db)? > 0, "{} is still empty", path.display());
-        db.set_prepared_statement_cache_capacity(48);
-        Ok(Self { folder: folder.into(), db, rows: RowReader::default() })
+        db.set_prepared_statement_cache_capacity(96);
+        Ok(Self {
+            folder: folder.into(),
+            db,
+            rows: RowReader::default(),
+            segments: Default::default(),
+            lookups: 0,
+            waiting: Waiting::default(),
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -165,10 +185,20 @@ impl Reader {
     }
 
     /// Every record `among` these that may have one of `keys`, by time. `None` if there are more than `limit`.
-    pub fn find(&self, keys: &[Key], among: RangeInclusive<i64>, limit: usize) -> Result<Option<Vec<Position>>> {
+    pub fn find(&mut self, keys: &[Key], among: RangeInclusive<i64>, limit: usize) -> Result<Option<Vec<Position>>> {
+        self.lookups += 1;
+        if self.lookups == LOOKUPS_BEFORE_READING {
+            // Lookups land all over the store, and this keeps the inner pages of its trees.
+            self.db.execute_batch("PRAGMA cache_size = -16384")?;
+        }
         let _snapshot = self.db.unchecked_transaction()?;
         let mut found = vec![];
-        for suffix in self.shelves()?.iter().map(|shelf| shelf.suffix()) {
+        let is_format_3 = format(&self.db)? >= 3;
+        if is_format_3 {
+            self.waiting.catch_up(&self.db)?;
+        }
+        for (at, (shelf, segments)) in self.shelves()?.iter().zip(&mut self.segments).enumerate() {
+            let suffix = shelf.suffix();
             let ends = format!("SELECT (SELECT min(seq) FROM records{suffix}), (SELECT max(seq) FROM records{suffix})");
             let ends = self
                 .db
@@ -179,14 +209,18 @@ impl Reader {
                 .db
                 .prepare_cached(&format!("SELECT posting FROM postings{suffix} WHERE posting BETWEEN ? AND ?"))?;
             let mut seqs = vec![];
-            for segment in keys::segment(first.max(*among.start()))..=keys::segment(last.min(*among.end())) {
-                for key in keys {
+            if is_format_3 && self.lookups > LOOKUPS_BEFORE_READING {
+                segments.catch_up(&self.db, *shelf)?;
+            }
+            for key in keys {
+                for segment in segments.with(*key, &(first.max(*among.start())..=last.min(*among.end()))) {
                     for posting in postings.query_map(key.postings(segment).into_inner(), |row| row.get(0))? {
                         seqs.extend(Some(keys::seq_of(posting?)).filter(|seq| among.contains(seq)));
                     }
-                }
-                if found.len() + seqs.len() > limit {
-                    return Ok(None);
+                    seqs.extend(self.waiting.find(at, *key, segment).filter(|seq| among.contains(seq)));
+                    if found.len() + seqs.len() > limit {
+                        return Ok(None);
+                    }
                 }
             }
             let sql = format!("SELECT time, seq FROM records{suffix} WHERE seq IN (SELECT value FROM json_each(?))");

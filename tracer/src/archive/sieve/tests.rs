@@ -1,0 +1,283 @@
+//! Summaries must give what the rows give, on any records and for any question.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use serde_json::Value;
+use strum::VariantArray;
+use uuid::Uuid;
+
+use super::*;
+use crate::{
+    archive::{Archive, By, GroupKey, Name, Order, Pattern, Type, local::Local},
+    metrics::Metrics,
+    pipeline::{Batch, Sink},
+    record::{
+        Action, Certificate, Client, Effect, Folded, Gap, Internal, ObjectKey, ObjectRef, Op, Origin, Record, Refusal,
+        Request, Review, User,
+    },
+    store::{Limits, Store, shape::STAND_IN},
+};
+
+const RECORDS: i64 = 2000;
+const SECOND: i64 = 1_000_000;
+const USERS: [&str; 5] =
+    ["alice", "bob", "system:node:n1", "system:anonymous", "system:serviceaccount:kube-system:job-controller"];
+const VERBS: [&str; 8] = ["create", "create", "update", "patch", "delete", "delete", "deletecollection", "get"];
+const TYPES: [(&str, &str); 6] = [
+    ("", "pods"),
+    ("", "pods"),
+    ("", "namespaces"),
+    ("", "events"),
+    ("events.k8s.io", "events"),
+    ("apps", "deployments"),
+];
+const NAMESPACES: [&str; 4] = ["", "shop", "ci", "nothing"];
+const NAMES: [&str; 7] = ["", "web-x7k2p", "web-b4c5d", "123", "db.v2", "nothing", STAND_IN];
+
+/// A seeded xorshift.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, limit: usize) -> usize {
+        self.0 ^= self.0 << 13;
+        self.0 ^= self.0 >> 7;
+        self.0 ^= self.0 << 17;
+        (self.0 >> 8) as usize % limit
+    }
+
+    fn one_in(&mut self, times: usize) -> bool {
+        self.below(times) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, values: &[T]) -> T {
+        values[self.below(values.len())].clone()
+    }
+
+    /// Mostly none.
+    fn few<T>(&mut self, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        (0..self.pick(&[0, 0, 0, 0, 0, 0, 0, 1, 1, 2])).map(|_| make(self)).collect()
+    }
+
+    fn user(&mut self) -> Arc<User> {
+        let key = self.pick(&["authentication.kubernetes.io/pod-name", "sessionName", "other"]);
+        let extra = [(key.into(), vec![self.pick(&["bob", "carol"]).into()])].into();
+        Arc::new(User { name: self.pick(&USERS).into(), extra, ..User::default() })
+    }
+
+    fn object(&mut self) -> ObjectRef {
+        let (group, resource) = self.pick(&TYPES);
+        ObjectRef {
+            group: group.into(),
+            version: self.pick(&["v1", "v2"]).into(),
+            resource: resource.into(),
+            subresource: self.pick(&["", "", "", "", "status", "scale", "eviction", "exec"]).into(),
+            namespace: self.pick(&NAMESPACES).into(),
+            name: self.pick(&NAMES).into(),
+            generate_name: self.pick(&["", "", "", "web-", STAND_IN]).into(),
+        }
+    }
+
+    fn effects(&mut self, own: &ObjectKey, counts: &[usize], time: Time) -> Vec<Effect> {
+        let count = self.pick(counts);
+        let effect = |_| {
+            let (other, own) = (self.object().key(), own.clone());
+            let object = match self.below(10) {
+                0 => other,
+                1 => ObjectKey { name: other.name, ..own },
+                2 => ObjectKey { group: other.group, resource: other.resource, ..own },
+                _ => own,
+            };
+            Effect {
+                uid: self.pick(&["", "u1", "u2"]).into(),
+                time: self.pick(&[None, Some(time), Some(time.plus_micros(3 * SECOND))]),
+                was_terminating: self.one_in(4),
+                ..Effect::new(self.pick(&[Op::Created, Op::Updated, Op::Deleted]), object)
+            }
+        };
+        (0..count).map(effect).collect()
+    }
+
+    fn record(&mut self, id: Uuid, time: Time, replaces: Option<Uuid>) -> Record {
+        let object = self.object();
+        let origin = Origin { cluster: self.pick(&[None, Some("east".into())]), ..Origin::default() };
+        let effects = self.effects(&object.key(), &[0, 0, 1, 1, 1, 1, 2, 2, 6], time);
+        let possible_effects = self.effects(&object.key(), &[0, 0, 0, 1], time);
+        match self.below(30) {
+            0 => return Record::Gap(Gap { from: time, to: time, ..Gap::default() }),
+            1 | 2 => {
+                return Record::Internal(Internal {
+                    id,
+                    time,
+                    origin,
+                    effects,
+                    possible_effects,
+                    ..Internal::default()
+                });
+            }
+            _ => {}
+        }
+        Record::Request(Request {
+            id,
+            time,
+            origin,
+            replaces,
+            possible_effects,
+            effects: (!self.one_in(4)).then_some(effects),
+            object: (!self.one_in(12)).then_some(object),
+            duration_micros: self.pick(&[None, Some(900), Some(900), Some(5_000_000), Some(90_000_000)]),
+            folded: self.one_in(40).then_some(Folded { count: 7, until: time.plus_micros(40 * SECOND) }),
+            query: self.pick(&["", "fieldManager=helm"]).into(),
+            verb: self.pick(&VERBS).into(),
+            dry_run: self.one_in(10),
+            status: self.pick(&[None, Some(200), Some(200), Some(201), Some(401), Some(403), Some(504)]),
+            review: self.pick(&[None, None, None, Some(Review::Admitted), Some(Review::NoOp)]),
+            user: (!self.one_in(8)).then(|| self.user()),
+            impersonated: self.one_in(8).then(|| self.user()),
+            client_cert: self.one_in(4).then(|| Arc::new(Certificate { sha256: "ab".into(), ..Default::default() })),
+            client: Client {
+                address: self.pick(&[None, Some([10, 0, 0, 1].into())]),
+                user_agent: self.pick(&["", "Helm/3", "kubectl/1"]).into(),
+                field_manager: self.pick(&["", "", "argo"]).into(),
+                ..Client::default()
+            },
+            refusal: self.one_in(6).then(|| Refusal { by: Refusal::AUTHORIZATION.into(), ..Refusal::default() }),
+            truncated: self.few(|dice| dice.pick(&["effects", "query"]).into()),
+            ..Request::default()
+        })
+    }
+
+    /// Its edges are at records' very times.
+    fn filter(&mut self, times: &[Time]) -> Filter {
+        let user = |dice: &mut Self| Pattern::parse(dice.pick(&["alice", "bob", "carol", "system:*"]));
+        Filter {
+            since: self
+                .one_in(2)
+                .then(|| self.pick(&times[..times.len() / 2]).plus_micros(self.pick(&[0, 1, 5 * SECOND]))),
+            until: self.one_in(3).then(|| self.pick(&times[times.len() / 2..]).plus_micros(self.pick(&[0, -1]))),
+            users: self.few(user),
+            excluded_users: self.few(user),
+            humans: self.one_in(10),
+            verbs: self.few(|dice| dice.pick(&VERBS).into()),
+            types: self.few(|dice| {
+                let ObjectRef { group, version, resource, subresource, .. } = dice.object();
+                let (subresource, version) = (dice.one_in(4).then_some(subresource), dice.one_in(4).then_some(version));
+                Type { group, resource, subresource, version }
+            }),
+            namespaces: self.few(|dice| Pattern::parse(dice.pick(&["", "shop", "c*", "*", "nothing"]))),
+            names: self.few(|dice| {
+                let pattern = Pattern::parse(dice.pick(&["", "web-*", "*", "123", "nothing"]));
+                dice.pick(&[pattern.clone().into(), pattern.into(), Name::Missing, Name::RevisionOf("db".into())])
+            }),
+            statuses: if self.one_in(8) { vec![self.pick(&[(200, 299), (400, 599)])] } else { vec![] },
+            user_agents: if self.one_in(10) { vec!["helm".into()] } else { vec![] },
+            source_ips: if self.one_in(10) { vec![[10, 0, 0, 1].into()] } else { vec![] },
+            clusters: if self.one_in(10) { vec![self.pick(&["", "east"]).into()] } else { vec![] },
+            actions: if self.one_in(4) { (0..4).map(|_| self.pick(Action::VARIANTS)).collect() } else { vec![] },
+            families: if self.one_in(20) { vec!["u1".into()] } else { vec![] },
+            ..Filter::default()
+        }
+    }
+}
+
+/// One record a second up to now, a little out of order, from several writers in turn.
+fn write(folder: &Path, dice: &mut Dice) -> Result<()> {
+    let start = Time::now().plus_micros(-RECORDS * SECOND);
+    let mut written: Vec<(Uuid, Time)> = vec![];
+    for run in 0..5 {
+        let mut store = Store::open(folder, Limits::NONE, &Metrics::default())?;
+        let mut batch = Batch::default();
+        for number in run * RECORDS / 5..(run + 1) * RECORDS / 5 {
+            let replaced = (number > 0 && dice.one_in(20)).then(|| dice.pick(&written));
+            let own_time = start.plus_micros(number * SECOND - dice.below(20_000_000) as i64);
+            let (id, time) = (Uuid::from_u128(number as u128), replaced.map_or(own_time, |(_, time)| time));
+            batch.records.push(dice.record(id, time, replaced.map(|(id, _)| id)).into());
+            written.push((id, time));
+            if dice.one_in(50) {
+                store.write(&std::mem::take(&mut batch))?;
+            }
+        }
+        store.write(&batch)?;
+    }
+    Ok(())
+}
+
+fn all_pages<T>(mut page: impl FnMut(Option<Cursor>) -> Result<Page<T>>) -> Result<Vec<T>> {
+    let (mut items, mut after) = (vec![], None);
+    loop {
+        let Page { items: more, next, unreadable } = page(after)?;
+        assert_eq!(unreadable, 0);
+        items.extend(more);
+        after = next;
+        if after.is_none() {
+            return Ok(items);
+        }
+    }
+}
+
+fn sums(rows: Vec<Row>) -> Result<BTreeMap<GroupKey, Value>> {
+    let mut sums = BTreeMap::<GroupKey, Row>::new();
+    rows.iter().for_each(|row| sums.entry(row.key.clone()).or_default().add(row));
+    sums.into_iter().map(|(key, row)| Ok((key, serde_json::to_value(row)?))).collect()
+}
+
+/// Compares with the judgement of each whole record, as of `last_seq`.
+fn compare(folder: &Path, dice: &mut Dice, last_seq: i64, questions: usize) -> Result<()> {
+    let (mut local, mut reader) = (Local::open(folder)?, Reader::open(folder)?);
+    assert!(reader.is_worth_sweeping(Time::MIN, Time::MAX)?, "the store has no summaries");
+    let all = all_pages(|after| local.records(&Filter::default(), Order::Time { after, last_seq }))?;
+    let times: Vec<_> = all.iter().map(Record::time).collect();
+    let mut with_matches = 0;
+    for _ in 0..questions {
+        let filter = dice.filter(&times);
+        let by = (0..dice.below(4)).map(|_| dice.pick(By::VARIANTS)).collect();
+        let grouping = Grouping { by, from: dice.pick(&times[..50]), to: dice.pick(&times) };
+        let matches: Vec<_> = all.iter().filter(|record| filter.matches(record)).collect();
+        with_matches += usize::from(!matches.is_empty());
+        let mut plain = Tally::default();
+        matches.iter().for_each(|record| plain.count(record, &filter, &grouping));
+        let plain = sums(plain.into_rows())?;
+
+        let chosen = all_pages(|after| local.tally(&filter, &grouping, Order::Time { after, last_seq }))?;
+        assert_eq!(sums(chosen)?, plain, "{filter:?}");
+        if Sieve::new(&filter, Time::MIN, last_seq).is_some() {
+            // A deadline that has passed ends each page after one piece.
+            let swept = all_pages(|after| {
+                let (sieve, place) = (Sieve::new(&filter, Time::MIN, last_seq), after.and_then(Cursor::place));
+                sieve.unwrap().tally(&mut reader, &grouping, place.unwrap_or_default(), usize::MAX, Instant::now())
+            })?;
+            assert_eq!(sums(swept)?, plain, "{filter:?}");
+        }
+        let found = all_pages(|after| local.records(&filter, Order::Time { after, last_seq }))?;
+        assert!(found.iter().eq(matches), "{filter:?}");
+    }
+    assert!(with_matches > questions / 2, "only {with_matches} questions had an answer");
+    Ok(())
+}
+
+#[test]
+fn summaries_answer_as_the_rows_do() -> Result<()> {
+    let (folder, dice) = (tempfile::tempdir()?, &mut Dice(0x9e37_79b9));
+    write(folder.path(), dice)?;
+    compare(folder.path(), dice, RECORDS, 80)?;
+    compare(folder.path(), dice, RECORDS * 2 / 3, 20)
+}
+
+#[test]
+fn summaries_go_with_their_records_and_damaged_ones_are_passed_over() -> Result<()> {
+    let (folder, dice) = (tempfile::tempdir()?, &mut Dice(0x7f4a_7c15));
+    write(folder.path(), dice)?;
+    let limits = Limits { retention: Duration::from_secs(RECORDS as u64 / 2), ..Limits::NONE };
+    let mut store = Store::open(folder.path(), limits, &Metrics::default())?;
+    while store.has_chores() {
+        store.write(&Batch::default())?;
+    }
+    let db = rusqlite::Connection::open(folder.path().join("whodid.db"))?;
+    let oldest: i64 = db.query_row("SELECT min(first_seq) FROM summaries", [], |row| row.get(0))?;
+    assert!(oldest > RECORDS / 3, "{oldest}");
+    compare(folder.path(), dice, RECORDS, 20)?;
+
+    let damage = "UPDATE summaries SET body = substr(body, 1, 99), keys = x'00' WHERE rowid % 2 = 0";
+    assert!(db.execute(damage, [])? > 0);
+    compare(folder.path(), dice, RECORDS, 20)
+}
