@@ -171,9 +171,13 @@ impl Event {
         Actor::of(&self.record)
     }
 
-    /// Controllers may share a user's name.
+    fn person(&self) -> Option<&str> {
+        self.request()?.user.as_ref()?.person()
+    }
+
+    /// Controllers may share a user's name, and so may people.
     pub fn has_same_actor(&self, other: &Self) -> bool {
-        self.user() == other.user() && self.actor() == other.actor()
+        self.user() == other.user() && self.person() == other.person() && self.actor() == other.actor()
     }
 
     pub fn is(&self, other: &Self) -> bool {

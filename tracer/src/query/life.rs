@@ -94,7 +94,7 @@ impl Life {
                 if self.deletion.removed.as_ref().is_none_or(|removed| is_same_object(event, removed)) =>
             {
                 let Deletion { asked, asked_again, other_asker, .. } = &mut self.deletion;
-                let may_have_done_nothing = |first: &Event| first.status_alone_speaks() && first.user() != event.user();
+                let may_have_done_nothing = |first: &Event| first.status_alone_speaks() && !first.has_same_actor(event);
                 if asked.as_ref().is_some_and(may_have_done_nothing) && !event.actor().is_built_in() {
                     *other_asker = Some(event.clone());
                 }

@@ -136,11 +136,36 @@ fn without_bodies_an_answer_claims_no_more_than_the_status() -> Result<()> {
     Ok(())
 }
 
+/// As on EKS, where all who take one role have one user name.
+fn under_a_shared_name(mut event: Value) -> Value {
+    let name = text(&event["user"]["username"]).to_owned();
+    if !name.is_empty() && !name.starts_with("system:") {
+        event["user"] = json!({"username": "kubernetes-admin", "extra": {"sessionName": [name]}});
+    }
+    event
+}
+
 #[test]
 fn of_two_accepted_deletes_both_callers_are_named() -> Result<()> {
     let events = [deletion("bob", "s", "01T10:00:00"), deletion("ann", "s", "01T10:00:05")];
     let answer = Desk::with(lines(&events), "")?.ask("secret/s")?;
     says(&answer, &["Deletion asked by bob", "asked for again by ann", "the request by bob may have been a dry run"]);
+    let answer = Desk::with(lines(&events.map(under_a_shared_name)), "")?.ask("secret/s")?;
+    says(&answer, &["asked for again by", "may have been a dry run"]);
+    Ok(())
+}
+
+#[test]
+fn people_who_share_a_user_name_are_not_blamed_for_each_other() -> Result<()> {
+    needs_root!();
+    let incident = Incident::at(Level::RequestResponse)?;
+    let events = lab::capture::json_lines(&fs::read_to_string(&incident.log)?)?;
+    let desk = Desk::with(lines(&events.into_iter().map(under_a_shared_name).collect::<Vec<_>>()), "")?;
+    says(&desk.ask(&format!("pod/{} -n shop", incident.scaled_pod))?, &["scaler"]);
+    for pod in &incident.contested_pods {
+        let answer = desk.ask(&format!("pod/{pod} -n shop"))?;
+        assert!(!answer.contains("bystander"), "{answer}");
+    }
     Ok(())
 }
 
