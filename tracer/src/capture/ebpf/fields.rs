@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use ahash::HashMap;
-use ring::digest::{SHA256, digest};
 use whodid_ebpf::{credential::Flaw, event::Tag};
 
 use super::event::ProbeEvent;
@@ -12,9 +11,9 @@ use crate::{
     record::{Certificate, CredentialFlaw, ObjectRef, Refusal, Request, User},
 };
 
-/// Parsing a certificate costs more than the rest of a record. This many are kept, which is
-/// more than the largest clusters have nodes.
-const CACHED_CERTIFICATES: usize = 8192;
+/// Parsing a certificate costs more than the rest of a record. This bounds the cache's keys, and is room for the
+/// kubelets of the largest clusters.
+const CERTIFICATE_BYTES: usize = 4 << 20;
 /// Records share their identities, which saves most of their allocations. This bounds the cache's keys.
 const IDENTITY_BYTES: usize = 2 << 20;
 
@@ -25,8 +24,9 @@ pub struct FieldReader {
     users: HashMap<Box<[u8]>, Arc<User>>,
     user_bytes: usize,
     key: Vec<u8>,
-    /// The key is the certificate's SHA-256.
+    /// The key is the whole certificate, which is quicker to compare than to digest.
     certificates: HashMap<Box<[u8]>, Arc<Certificate>>,
+    certificate_bytes: usize,
 }
 
 /// The tags of one identity: name, UID, group, extra key and extra value.
@@ -156,14 +156,15 @@ impl FieldReader {
     }
 
     fn certificate(&mut self, der: &[u8]) -> Arc<Certificate> {
-        let hash = digest(&SHA256, der);
-        if let Some(known) = self.certificates.get(hash.as_ref()) {
+        if let Some(known) = self.certificates.get(der) {
             return known.clone();
         }
-        if self.certificates.len() == CACHED_CERTIFICATES {
+        self.certificate_bytes += der.len() + 128;
+        if self.certificate_bytes > CERTIFICATE_BYTES {
             self.certificates.clear();
+            self.certificate_bytes = 0;
         }
-        self.certificates.entry(hash.as_ref().into()).or_insert(Arc::new(Certificate::from_der(der))).clone()
+        self.certificates.entry(der.into()).or_insert(Arc::new(Certificate::from_der(der))).clone()
     }
 }
 
