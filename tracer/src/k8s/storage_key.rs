@@ -67,6 +67,13 @@ impl Keyspace {
         if asked.is_none() && is_foreign { Stored::Bookkeeping } else { Stored::Unknown }
     }
 
+    /// For the key of a request of which it is known only that it updates a Lease. That shows the prefix too.
+    pub fn parse_lease(&mut self, key: &str) -> Stored {
+        let namespace = key.rsplit('/').nth(1).unwrap_or_default().into();
+        let (group, resource) = ("coordination.k8s.io".into(), "leases".into());
+        self.parse(key, Some(&ObjectRef { group, resource, namespace, ..ObjectRef::default() }))
+    }
+
     /// The object, if the key is of the type and namespace that were asked for. The prefix is then what comes before.
     fn own_object(&mut self, key: &str, asked: &ObjectRef) -> Option<ObjectKey> {
         let namespace = asked.stored_namespace();

@@ -215,7 +215,11 @@ impl Assembler {
             Some(TxnOp::Other) | None => None,
         };
         let key = event.text(Tag::Key);
-        let mut effect = match (self.keyspace.parse(&key, asked), op, pending) {
+        let stored = match event.has_flag(flag::RENEWAL) {
+            true => self.keyspace.parse_lease(&key),
+            false => self.keyspace.parse(&key, asked),
+        };
+        let mut effect = match (stored, op, pending) {
             (Stored::Object(object), Some(op), pending) => {
                 if let Some(types) = &mut self.types_in_etcd {
                     types.insert((object.group.clone(), object.resource.clone()));

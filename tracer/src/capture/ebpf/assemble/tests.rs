@@ -37,7 +37,11 @@ impl Script {
     }
 
     fn txn(&mut self, name: &str) -> &mut Self {
-        self.send(Kind::TxnStart, TxnOp::Create as u16, &[(Tag::Key, &format!("/registry/secrets/ns/{name}"))]);
+        self.txn_at(&format!("/registry/secrets/ns/{name}"))
+    }
+
+    fn txn_at(&mut self, key: &str) -> &mut Self {
+        self.send(Kind::TxnStart, TxnOp::Create as u16, &[(Tag::Key, key)]);
         self.header.flags |= flag::WROTE;
         self
     }
@@ -121,11 +125,12 @@ fn a_renewal_gets_a_record_only_if_it_turns_out_to_be_more() {
     let renew = |script: &mut Script| {
         script.next_request().header.depth = 0;
         script.header.flags = flag::RENEWAL;
-        script.txn("l").commit().expect(200);
+        script.txn_at("/unannounced/leases/ns/l").commit().expect(200);
     };
     let mut script = Script::new();
     renew(&mut script);
     assert!(script.after(70).is_empty() && script.assembler.oldest_open().is_none());
+    assert!(script.assembler.blind_spots.is_empty(), "a renewal's key shows the prefix");
     renew(&mut script);
     (script.header.depth, script.header.flags) = (2, 0);
     assert_eq!(script.caller("a").expect(400).after(1), ["a 400 [l] [] "]);
