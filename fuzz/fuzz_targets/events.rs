@@ -17,29 +17,30 @@ use whodid_ebpf::{
     event::{Header, RequestId},
 };
 
-/// Small numbers, so that events belong together; then the time, the cut bits and the fields.
-type Sketch<'a> = ([u8; 6], u16, u64, u32, Vec<(u8, &'a [u8])>);
+/// Small numbers, so that events belong together; then the code and the flags, the time, the cut bits and the fields.
+type Sketch<'a> = ([u8; 5], [u16; 2], u64, u32, Vec<(u8, &'a [u8])>);
 
 /// The same for a piece of an object, then its bytes.
 type PieceSketch<'a> = ([u8; 4], &'a [u8]);
 
 libfuzzer_sys::fuzz_target!(|input: (Vec<Sketch>, Vec<PieceSketch>, &[u8])| {
     let (sketches, pieces, noise) = input;
-    let events = sketches.iter().map(|([kind, context, goroutine, depth, flags, losses], code, time, cut, fields)| {
-        let header = Header {
-            request: RequestId { context: u64::from(context % 3), started: u64::from(context / 3) << 57 },
-            time: *time,
-            losses: u64::from(losses % 2),
-            cut: u64::from(*cut),
-            goroutine: u64::from(goroutine % 2),
-            revision: *time,
-            kind: u16::from(kind % 7),
-            code: if kind % 7 >= 4 { *code } else { code % 4 },
-            depth: u16::from(depth % 4),
-            flags: u16::from(*flags),
-        };
-        encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 34), *value)).collect::<Vec<_>>())
-    });
+    let events =
+        sketches.iter().map(|([kind, context, goroutine, depth, losses], [code, flags], time, cut, fields)| {
+            let header = Header {
+                request: RequestId { context: u64::from(context % 3), started: u64::from(context / 3) << 57 },
+                time: *time,
+                losses: u64::from(losses % 2),
+                cut: u64::from(*cut),
+                goroutine: u64::from(goroutine % 2),
+                revision: *time,
+                kind: u16::from(kind % 7),
+                code: if kind % 7 >= 4 { *code } else { code % 4 },
+                depth: u16::from(depth % 4),
+                flags: *flags,
+            };
+            encode(header, &fields.iter().map(|(tag, value)| (u16::from(tag % 34), *value)).collect::<Vec<_>>())
+        });
     let mut assembler =
         Assembler::new(Origin::default(), "/", Some(Differ { schema: Default::default(), values: Values::Safe }));
     for ([goroutine, side, offset, more], bytes) in pieces {

@@ -38,7 +38,7 @@ fn modules(folder: &Path) -> BTreeMap<String, String> {
         let text = fs::read_to_string(path).unwrap();
         let shipped = text.split("#[cfg(test)]").next().unwrap().lines().filter(|line| !line.trim().starts_with("//"));
         let flat = shipped.map(str::trim).collect::<Vec<_>>().join(" ").replace("super::{ super::", "super::super::");
-        if path.extension().is_some_and(|end| end == "rs") {
+        if path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs") {
             flat.replace(&"super::".repeat(depth), "@::")
         } else {
             String::new()

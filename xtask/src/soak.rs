@@ -1,7 +1,8 @@
-//! The agent under long, mixed load, with every record checked against the server's audit log.
+//! Two agents under long, mixed load, with every record checked against the server's audit log. One records
+//! everything, and the other has the default policy, and so no probe on the read path.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     fs::File,
     io::{BufRead, BufReader},
     path::Path,
@@ -17,6 +18,7 @@ use lab::{
     packages::LATEST,
     process::output,
     workload::{self, Caller},
+    write_path,
 };
 use serde_json::{Value, json};
 
@@ -131,6 +133,10 @@ impl Recorded {
 /// Joins audit events with records by Audit-ID, and forgets each pair once it is compared.
 #[derive(Default)]
 struct Comparison {
+    /// Whether only what the default policy keeps is expected.
+    is_of_writes: bool,
+    /// How many of the events should have a record.
+    expected: usize,
     events: HashMap<String, (Instant, Value)>,
     records: HashMap<String, (Instant, Recorded)>,
     agreed: usize,
@@ -150,15 +156,31 @@ fn is_ours(facts: &Value) -> bool {
     text(&facts["userAgent"]).starts_with("caller/")
 }
 
+/// The workload's requests that the log has gained.
+fn new_events(log: &mut Tail) -> Result<Vec<Value>> {
+    let mut events = vec![];
+    while let Some(event) = log.next()? {
+        // A watch that began has a second event at its end.
+        let is_repeat =
+            event["verb"] == "watch" && event["stage"] == "ResponseComplete" && event["responseStatus"]["code"] == 200;
+        if is_ours(&event) && !is_repeat {
+            events.push(event);
+        }
+    }
+    Ok(events)
+}
+
+fn is_kept_by_default(event: &Value) -> bool {
+    let object = ["apiGroup", "resource", "subresource"].map(|key| text(&event["objectRef"][key]));
+    write_path::is_kept(text(&event["verb"]), &event["responseStatus"]["code"], object, false)
+}
+
 impl Comparison {
-    fn catch_up(&mut self, log: &mut Tail, records: &mut Tail, lag: Duration) -> Result<()> {
-        while let Some(event) = log.next()? {
-            // A watch that began has a second event at its end.
-            let is_repeat = event["verb"] == "watch"
-                && event["stage"] == "ResponseComplete"
-                && event["responseStatus"]["code"] == 200;
-            if is_ours(&event) && !is_repeat {
-                self.events.entry(text(&event["auditID"]).into()).or_insert((Instant::now(), facts_of_event(&event)));
+    fn catch_up(&mut self, events: &[Value], records: &mut Tail, lag: Duration) -> Result<()> {
+        for event in events.iter().filter(|event| !self.is_of_writes || is_kept_by_default(event)) {
+            if let Entry::Vacant(place) = self.events.entry(text(&event["auditID"]).into()) {
+                place.insert((Instant::now(), facts_of_event(event)));
+                self.expected += 1;
             }
         }
         while let Some(record) = records.next()? {
@@ -196,6 +218,24 @@ impl Comparison {
             Verdict::OtherDifference => self.other_differences += 1,
         }
     }
+
+    /// Prints the counts, and fails unless all agreed.
+    fn conclude(&self, agent: &Capture) -> Result<()> {
+        let Self { expected, agreed, truncated, lost, surplus, wrong_callers, other_differences, gaps, .. } = *self;
+        println!(
+            "Recording {}: of {expected}, {agreed} agreed, {truncated} truncated, {lost} lost, {surplus} surplus, \
+             {wrong_callers} wrong callers, {other_differences} other differences, {gaps} gaps",
+            if self.is_of_writes { "writes" } else { "all" }
+        );
+        let top: Value = serde_json::from_str(&output(whodid("top -o json --data-dir")?.arg(&agent.data_dir))?)?;
+        let mut stored_gaps = top["coverage"]["gaps"].as_array().into_iter().flatten();
+        // The time since the agent was stopped is a gap that goes on.
+        ensure!(stored_gaps.all(|gap| gap["ongoing"] == true), "the store has gaps: {}", top["coverage"]);
+        let is_whole = expected > 0 && agreed + truncated == expected && lost + surplus + gaps == 0;
+        ensure!(is_whole, "the records do not agree with the audit log");
+        ensure!(truncated <= expected / TRUNCATED_ONE_IN, "too many records lack a field");
+        Ok(())
+    }
 }
 
 fn reads(callers: &[Caller]) -> Result<usize> {
@@ -218,14 +258,19 @@ impl Args {
         let callers = workload::callers(&cluster, &cluster.server.endpoint)?;
         // The store is small, so that pruning is part of the run.
         let mut agent = Capture::agent(&cluster.base, &cluster.server, "--record all --max-store-size 64MiB")?;
+        let mut of_writes = Capture::agent(&cluster.base, &cluster.server, "--max-store-size 64MiB")?;
         let (mut log, mut records) = (Tail::open(&log)?, Tail::open(&agent.stdout)?);
+        let mut writes = Tail::open(&of_writes.stdout)?;
+        let mut write_comparison = Comparison { is_of_writes: true, ..Comparison::default() };
         let (start, mut comparison, mut sent, mut next_report) =
             (Instant::now(), Comparison::default(), 0, Duration::ZERO);
 
         println!("minute   requests     agreed  lost  wrong caller  agent MiB  of it heap  store MiB");
         for cycle in 0.. {
             sent += workload::send(&callers, cycle, ROUNDS)?.len() + reads(&callers)?;
-            comparison.catch_up(&mut log, &mut records, LAG)?;
+            let events = new_events(&mut log)?;
+            comparison.catch_up(&events, &mut records, LAG)?;
+            write_comparison.catch_up(&events, &mut writes, LAG)?;
             let elapsed = start.elapsed();
             let is_done = elapsed >= Duration::from_mins(self.minutes) && sent >= self.requests;
             if elapsed >= next_report || is_done {
@@ -250,20 +295,14 @@ impl Args {
         // The server writes an event after it has answered.
         thread::sleep(Duration::from_secs(3));
         agent.terminate()?;
-        comparison.catch_up(&mut log, &mut records, Duration::ZERO)?;
-        let Comparison { agreed, truncated, lost, surplus, wrong_callers, other_differences, gaps, .. } = comparison;
-        println!(
-            "{sent} requests by {} callers: {agreed} agreed, {truncated} truncated, {lost} lost, {surplus} surplus, \
-             {wrong_callers} wrong callers, {other_differences} other differences, {gaps} gaps",
-            callers.len()
-        );
-        let top: Value = serde_json::from_str(&output(whodid("top -o json --data-dir")?.arg(&agent.data_dir))?)?;
-        let mut stored_gaps = top["coverage"]["gaps"].as_array().into_iter().flatten();
-        // The time since the agent was stopped is a gap that goes on.
-        ensure!(stored_gaps.all(|gap| gap["ongoing"] == true), "the store has gaps: {}", top["coverage"]);
-        let is_whole = agreed + truncated == sent && lost + surplus + gaps == 0;
-        ensure!(is_whole, "the records do not agree with the audit log");
-        ensure!(truncated <= sent / TRUNCATED_ONE_IN, "too many records lack a field");
+        of_writes.terminate()?;
+        let events = new_events(&mut log)?;
+        comparison.catch_up(&events, &mut records, Duration::ZERO)?;
+        write_comparison.catch_up(&events, &mut writes, Duration::ZERO)?;
+        println!("{sent} requests by {} callers", callers.len());
+        comparison.conclude(&agent).and(write_comparison.conclude(&of_writes))?;
+        let recorded = comparison.agreed + comparison.truncated;
+        ensure!(recorded == sent, "the audit log has {recorded} of the requests");
         Ok(())
     }
 }

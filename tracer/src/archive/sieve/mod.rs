@@ -4,8 +4,6 @@
 mod deeds;
 mod judge;
 mod numbered;
-#[cfg(test)]
-mod tests;
 
 use std::time::Instant;
 
@@ -124,3 +122,6 @@ impl<'a> Sieve<'a> {
         Ok(Page { items: rows, next: next.map(Cursor::from), unreadable })
     }
 }
+
+#[cfg(test)]
+mod tests;
