@@ -48,6 +48,10 @@ fn count_hits(agent: &Capture, client: &Client) -> Result<()> {
         Ok(())
     };
     assert_eq!(hits(agent, renew)?, 4.0);
+    let review = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    assert_eq!(hits(agent, || client.post(review, &json!({}))?.ok().map(drop))?, 2.0);
+    assert_eq!(hits(agent, || client.get(&format!("{LEASES}/absent")).map(drop))?, 1.0);
+    assert_eq!(hits(agent, || client.with("impersonate-user", "nobody").get(LEASES).map(drop))?, 1.0);
     Ok(())
 }
 

@@ -188,7 +188,9 @@ fn write(folder: &Path, dice: &mut Dice) -> Result<()> {
         let mut store = Store::open(folder, Limits::NONE, &Metrics::default())?;
         let mut batch = Batch::default();
         for number in run * RECORDS / 5..(run + 1) * RECORDS / 5 {
-            let replaced = (number > 0 && dice.one_in(20)).then(|| dice.pick(&written));
+            // A replacement has the replaced record's time, and takes its summary with it when it expires.
+            let recent = &written[written.len().saturating_sub(200)..];
+            let replaced = (number > 0 && dice.one_in(20)).then(|| dice.pick(recent));
             let own_time = start.plus_micros(number * SECOND - dice.below(20_000_000) as i64);
             let (id, time) = (Uuid::from_u128(number as u128), replaced.map_or(own_time, |(_, time)| time));
             batch.records.push(dice.record(id, time, replaced.map(|(id, _)| id)).into());
@@ -273,11 +275,13 @@ fn summaries_go_with_their_records_and_damaged_ones_are_passed_over() -> Result<
         store.write(&Batch::default())?;
     }
     let db = rusqlite::Connection::open(folder.path().join("whodid.db"))?;
-    let oldest: i64 = db.query_row("SELECT min(first_seq) FROM summaries", [], |row| row.get(0))?;
+    let number = |sql| db.query_row(sql, [], |row| row.get::<_, i64>(0));
+    let oldest = number("SELECT min(first_seq) FROM summaries")?;
     assert!(oldest > RECORDS / 3, "{oldest}");
     compare(folder.path(), dice, RECORDS, 20)?;
 
     let damage = "UPDATE summaries SET body = substr(body, 1, 99), keys = x'00' WHERE rowid % 2 = 0";
-    assert!(db.execute(damage, [])? > 0);
+    let (damaged, all) = (db.execute(damage, [])?, number("SELECT count(*) FROM summaries")?);
+    assert!(0 < damaged && (damaged as i64) < all, "{damaged} of {all}");
     compare(folder.path(), dice, RECORDS, 20)
 }
