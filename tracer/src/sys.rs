@@ -12,7 +12,7 @@ pub fn map_executable(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
-/// The commands of bpf(2) that aya cannot be made to give, under lockdown or for links of many sites.
+/// The two commands of bpf(2) that aya cannot be made to give under lockdown.
 #[cfg(target_os = "linux")]
 pub mod bpf {
     use std::{
@@ -25,26 +25,11 @@ pub mod bpf {
     use aya::programs::{ProbeKind, UProbe, loaded_programs};
     use aya_obj::{
         Function,
-        generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type},
+        generated::{bpf_attr, bpf_cmd, bpf_prog_type},
     };
 
     /// The verifier gives up when a signal comes, and asks to be called again.
     const ATTEMPTS: usize = 5;
-
-    /// A program is loaded for one kind of link.
-    #[derive(Clone, Copy, PartialEq)]
-    pub enum LinkKind {
-        Single,
-        Shared,
-    }
-
-    /// Places in an executable, in one process.
-    pub struct Sites<'a> {
-        pub path: &'a CStr,
-        pub offsets: &'a [u64],
-        pub cookies: &'a [u64],
-        pub pid: i32,
-    }
 
     pub fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
         let mut attributes = no_attributes();
@@ -54,13 +39,7 @@ pub mod bpf {
         unsafe { load(bpf_cmd::BPF_BTF_LOAD, &mut attributes) }
     }
 
-    pub fn load_probe(
-        name: &str,
-        license: &CStr,
-        function: &Function,
-        types: BorrowedFd,
-        kind: LinkKind,
-    ) -> io::Result<OwnedFd> {
+    pub fn load_probe(name: &str, license: &CStr, function: &Function, types: BorrowedFd) -> Result<UProbe> {
         let functions = function.func_info.func_info_bytes();
         let mut attributes = no_attributes();
         // SAFETY: every member of the union is made of integers, and all its bytes are set.
@@ -70,9 +49,6 @@ pub mod bpf {
             *place = byte as _;
         }
         program.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        if kind == LinkKind::Shared {
-            program.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        }
         program.license = license.as_ptr() as u64;
         program.insns = function.instructions.as_ptr() as u64;
         program.insn_cnt = function.instructions.len() as u32;
@@ -81,31 +57,9 @@ pub mod bpf {
         program.func_info_rec_size = function.func_info_rec_size as u32;
         program.func_info_cnt = functions.len().checked_div(function.func_info_rec_size).unwrap_or(0) as u32;
         // SAFETY: the pointers are to `license`, `function` and `functions`, with counts that stay within them.
-        unsafe { load(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }
-    }
-
-    /// Attaches a program that was loaded for a shared link.
-    pub fn link_sites(program: BorrowedFd, sites: &Sites) -> io::Result<OwnedFd> {
-        let mut attributes = no_attributes();
-        // SAFETY: every member of the unions is made of integers, and all their bytes are set.
-        let link = unsafe { &mut attributes.link_create };
-        link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-        link.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        // SAFETY: as above.
-        let places = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
-        places.path = sites.path.as_ptr() as u64;
-        places.offsets = sites.offsets.as_ptr() as u64;
-        places.cookies = sites.cookies.as_ptr() as u64;
-        places.cnt = sites.offsets.len().min(sites.cookies.len()) as u32;
-        places.pid = sites.pid.cast_unsigned();
-        // SAFETY: the pointers are to a C string and to two slices, with a count that stays within both.
-        unsafe { load(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
-    }
-
-    /// Hands aya a program from [`load_probe`] that is for links of one site.
-    pub fn into_probe(name: &str, loaded: &OwnedFd) -> Result<UProbe> {
+        let loaded = unsafe { load(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }?;
         // aya takes a loaded program only from its own list of them.
-        let id = id_of(loaded)?;
+        let id = id_of(&loaded)?;
         let info = loaded_programs().flatten().find(|info| info.id() == id).context("the kernel does not list it")?;
         // SAFETY: it is the program that was just loaded, which is meant for a uprobe.
         Ok(unsafe { UProbe::from_program_info(info, name.to_owned().into(), ProbeKind::Entry) }?)

@@ -6,8 +6,6 @@ pub mod plan;
 #[cfg(target_os = "linux")]
 mod agent;
 #[cfg(target_os = "linux")]
-mod as_compiled;
-#[cfg(target_os = "linux")]
 pub mod assemble;
 #[cfg(target_os = "linux")]
 mod attachment;
@@ -29,6 +27,8 @@ mod fields;
 pub mod host;
 #[cfg(target_os = "linux")]
 mod links;
+#[cfg(target_os = "linux")]
+mod lockdown;
 #[cfg(target_os = "linux")]
 mod membership;
 #[cfg(target_os = "linux")]

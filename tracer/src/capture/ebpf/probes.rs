@@ -1,6 +1,6 @@
 //! One server's probes in the kernel. Nothing is pinned, so they go when whodid does, however it ends.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -14,7 +14,7 @@ use whodid_ebpf::{control, layout::Layout};
 use super::{
     Check,
     contents::{self, ContentsRing},
-    links::{self, Link},
+    links::{self, Links},
     plan::{BEGIN, Plan},
     process::Server,
 };
@@ -32,10 +32,10 @@ pub fn object(architecture: Architecture) -> &'static [u8] {
 const TRIAL_PROGRAM: &str = "fail";
 
 pub struct Probes {
-    _links: BTreeMap<&'static str, Link>,
-    _programs: Ebpf,
+    _links: Links,
     /// Off the read path, the probe that waits for a first request.
-    greeter: Option<Link>,
+    greeter: Links,
+    _programs: Ebpf,
     /// What the probes take for the wall clock at zero on their own.
     epoch: Time,
     pub events: RingBuf<MapData>,
@@ -147,8 +147,8 @@ impl Probes {
         // Off the read path, the probe at a request's start only waits for a first one.
         let needs_begin = plan.is_on_read_path() || !server.settings.is_declared;
         let sites: Vec<_> = plan.sites().filter(|site| needs_begin || site.program != BEGIN).collect();
-        let mut links = links::attach(native_object()?, &mut ebpf, server, &sites)?;
-        let greeter = if plan.is_on_read_path() { None } else { links.remove(BEGIN) };
+        let mut links = Links::attach(native_object()?, &mut ebpf, server, &sites)?;
+        let greeter = if plan.is_on_read_path() { Links::default() } else { links.split_off(BEGIN) };
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
         let (events, control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
         let contents = ContentsRing::new(RingBuf::try_from(take("CONTENTS")?)?);
@@ -177,7 +177,7 @@ impl Probes {
 
     /// Removes what only served [`Self::has_served`].
     pub fn stop_greeting(&mut self) {
-        self.greeter = None;
+        self.greeter = Links::default();
     }
 
     pub fn disarm(&mut self) -> Result<()> {

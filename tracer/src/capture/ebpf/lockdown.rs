@@ -1,19 +1,19 @@
-//! Loads programs as they were compiled, where aya cannot. aya still makes the maps.
+//! Loads the probes on a kernel that is locked down for confidentiality.
 //!
-//! One case is a program for a link of many sites. The other is a kernel that is locked down for confidentiality.
-//! It forbids reads of its own memory, and allows the reads of a process's that the probes make.
+//! Such a kernel forbids reads of its own memory, and allows the reads of a process's that the probes make.
 //! aya takes it for one from before 5.5, and turns each read into the old `bpf_probe_read`, which is forbidden too.
+//! So here the programs go to the kernel as they were compiled. aya still makes the maps, and attaches.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result};
-use aya::{Ebpf, maps::Map};
+use aya::{Ebpf, maps::Map, programs::UProbe};
 use aya_obj::Object;
 
-use crate::sys::bpf::{self, LinkKind};
+use crate::sys::bpf;
 
 /// Whether aya would rewrite the probes' reads.
-pub fn is_locked_down() -> bool {
+pub fn is_in_force() -> bool {
     !aya::features().bpf_probe_read_kernel()
 }
 
@@ -42,10 +42,10 @@ impl Programs {
         Ok(Self { object, types })
     }
 
-    pub fn load(&self, name: &str, kind: LinkKind) -> Result<OwnedFd> {
+    pub fn load(&self, name: &str) -> Result<UProbe> {
         let program = self.object.programs.get(name).context("it is missing")?;
         let function = self.object.functions.get(&program.function_key()).context("it has no code")?;
-        Ok(bpf::load_probe(name, &program.license, function, self.types.as_fd(), kind)?)
+        bpf::load_probe(name, &program.license, function, self.types.as_fd())
     }
 }
 
