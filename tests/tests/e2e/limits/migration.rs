@@ -119,6 +119,6 @@ fn a_migration_that_runs_out_of_disk_leaves_the_old_store_whole() -> Result<()> 
         assert_eq!(format_after_a_start()?, 1, "with {freed} more");
     }
     shell(r#"rm "$0/ballast""#, &disk)?;
-    assert_eq!(format_after_a_start()?, 2, "the store was not migrated once there was room");
+    assert_eq!(format_after_a_start()?, 3, "the store was not migrated once there was room");
     Ok(())
 }

@@ -61,6 +61,8 @@ pub struct Assembler {
     txns: HashMap<u64, Txn>,
     /// The wall clock at zero on the probes' clock.
     pub epoch: Time,
+    /// When the probes began to report, on their clock.
+    pub armed_nanos: u64,
     /// Finished records, for the caller to take.
     pub records: Vec<Record>,
     /// When a transaction last ended whose start came before the probes did, for the caller to take.
@@ -84,6 +86,7 @@ impl Assembler {
             finished_since: 0,
             txns: HashMap::default(),
             epoch: Time(0),
+            armed_nanos: 0,
             records: vec![],
             unpaired_commit: None,
             blind_spots: BTreeMap::new(),
@@ -358,6 +361,10 @@ impl Assembler {
         }
         self.finished[0].insert(id);
         let Some(mut pending) = self.pending.remove(&id).filter(|pending| !pending.is_renewal()) else { return };
+        // Its name and its write may have passed before the probes came, and coverage begins after it.
+        if id.started < self.armed_nanos && pending.effects.is_empty() && pending.request.possible_effects.is_empty() {
+            return;
+        }
         if let Some((types, asked)) = self.types_in_etcd.as_ref().zip(pending.request.object.as_ref()) {
             let may_have_stored = pending.request.verb.is_write()
                 && pending.request.status.is_none_or(|code| !(400..500).contains(&code));

@@ -38,6 +38,8 @@ pub struct Probes {
     _programs: Ebpf,
     /// What the probes take for the wall clock at zero on their own.
     epoch: Time,
+    /// When they began to report, on their own clock.
+    pub armed_nanos: u64,
     pub events: RingBuf<MapData>,
     pub contents: ContentsRing,
     control: Array<MapData, u64>,
@@ -160,9 +162,11 @@ impl Probes {
         for (ty, way) in plan.writer_types() {
             writer_types.insert(ty, bytemuck::cast::<_, [u32; 5]>(*way), 0)?;
         }
-        let mut probes = Self { _links: links, _programs: ebpf, greeter, epoch: Time(0), events, contents, control };
+        let mut probes =
+            Self { _links: links, _programs: ebpf, greeter, epoch: Time(0), armed_nanos: 0, events, contents, control };
         probes.set_epoch(Clocks::read().epoch())?;
-        probes.control.set(control::TRUST_FROM, monotonic_nanos(), 0)?;
+        probes.armed_nanos = monotonic_nanos();
+        probes.control.set(control::TRUST_FROM, probes.armed_nanos, 0)?;
         Ok(probes)
     }
 

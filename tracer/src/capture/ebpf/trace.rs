@@ -87,6 +87,7 @@ impl Trace {
             ..stretch.guarantees
         };
         let mut assembler = Assembler::new(stretch.origin.clone(), &server.settings.etcd_prefix, differ);
+        assembler.armed_nanos = probes.armed_nanos;
         if plan.is_aggregated {
             assembler.allow_for_other_storage();
         }

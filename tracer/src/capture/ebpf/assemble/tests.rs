@@ -144,6 +144,15 @@ fn a_request_that_is_older_than_a_loss_is_no_proof_of_nothing() {
 }
 
 #[test]
+fn a_request_that_is_older_than_the_probes_gets_a_record_only_for_what_they_saw_it_store() {
+    let mut script = Script::new();
+    script.assembler.armed_nanos = 2500;
+    assert!(script.next_request().caller("a").expect(201).after(1).is_empty());
+    assert_eq!(script.next_request().caller("b").txn("s").commit().expect(201).after(1), ["b 201 [s] [] "]);
+    assert_eq!(script.next_request().caller("c").expect(409).after(1), ["c 409 [] [] "]);
+}
+
+#[test]
 fn an_answer_with_no_caller_says_so_unless_it_is_another_server_s() {
     let mut script = Script::new();
     script.header.depth = 0;
