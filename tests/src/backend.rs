@@ -23,7 +23,7 @@ pub const SPDY: &str = "Connection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Pro
 pub const WEBSOCKET: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: bGFiLWxhYi1sYWItbGFiIQ==\r\n";
 
 /// Accepts any upgrade and then echoes, but really forwards the ports of agents' pods.
-/// Other requests get 200, or 403 if the path says `forbidden`.
+/// Other requests get 200, or 403 if the path says `forbidden`. If it says `hinted`, a 103 comes first.
 pub struct EchoServer {
     port: u16,
 }
@@ -72,6 +72,9 @@ fn serve(socket: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
         let head = Head::read(&mut stream)?;
         io::copy(&mut Read::take(&mut stream, head.header("content-length").parse().unwrap_or(0)), &mut io::sink())?;
         if head.header("upgrade").is_empty() {
+            if head.0.contains("hinted") {
+                write!(stream, "HTTP/1.1 103 Early Hints\r\n\r\n")?;
+            }
             let status = if head.0.contains("forbidden") { "403 Forbidden" } else { "200 OK" };
             write!(stream, "HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{{}}")?;
             continue;

@@ -34,7 +34,7 @@ pub struct Header {
     pub cut: u64,
     /// Pairs `TxnStart` with `TxnEnd`.
     pub goroutine: u64,
-    /// `TxnStart`: the revision that the key must have. `TxnEnd`: etcd's revision.
+    /// `TxnStart`: the revision that the key must have. `TxnEnd`: etcd's revision. `Refusal`: the HTTP status.
     pub revision: u64,
     /// A [`Kind`].
     pub kind: u16,

@@ -110,18 +110,18 @@ pub fn with_status(regs: Registers) {
         }
         let Some(request) = state::of_chain(chain, IfUnseen::Ignore) else { return Some(()) };
         caller::learn(slot, request, context)?;
-        if request.has(flag::ANSWERED) {
-            return Some(());
-        }
         let code = regs.passed(CODE, 0)?;
+        // A caller chooses its own timeout, so a refusal counts even after that has answered.
         if is_refusal(code) {
             caller::announce_refused(slot, root, request)?;
+        } else if request.has(flag::ANSWERED) {
+            return Some(());
         }
         if request.has(flag::WANTED) {
             let failure = Failure { code, status: regs.passed(STATUS, 1)?, goroutine: regs.goroutine() };
             refusal::report(slot, root, request, &failure).unwrap_or_else(state::lose);
         }
-        if layout!(on_read_path) != 0 {
+        if layout!(on_read_path) != 0 || request.has(flag::ANSWERED) {
             return Some(());
         }
         if !request.has(flag::WANTED) {
@@ -184,7 +184,8 @@ fn answer(slot: u32, site: u64, args: [u64; 5]) -> Option<()> {
     let is_redirected =
         || response.method().is_some_and(|name| name == const { word("GET") } || name == const { word("HEAD") });
     match site {
-        cookie::RELAYED => code = response.status()?,
+        // After an informational status the server's wrappers drop the real one, and the body then goes out as 200.
+        cookie::RELAYED => code = response.status().map(|status| if status < 200 { 200 } else { status })?,
         cookie::REDIRECT if !is_redirected() => return Some(()),
         _ if response.has_begun()? => return Some(()),
         _ => {}

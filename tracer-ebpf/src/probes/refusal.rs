@@ -164,7 +164,8 @@ pub fn report(slot: u32, root: u64, request: &state::Request, failure: &Failure)
     }
     let logged = if failure.code == 401 { notes::take(failure.goroutine, Topic::CredentialError) } else { None };
     let flaws = logged.map_or(0, |[itab, data]| flaws_of(slot, itab, data));
-    scratch::open(slot, Kind::Refusal, root, Some(request))?.code = flaws as u16;
+    let header = scratch::open(slot, Kind::Refusal, root, Some(request))?;
+    (header.code, header.revision) = (flaws as u16, failure.code);
     put_string(slot, Tag::Reason as u32, failure.status.wrapping_add(layout!(errors.status_reason)), MAX_REASON);
     // A message may quote the object, so it is read only where objects are.
     if layout!(copy_objects) != 0 {

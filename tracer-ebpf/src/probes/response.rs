@@ -61,9 +61,11 @@ pub fn is_refusal(code: u64) -> bool {
     code == 401 || code == 403
 }
 
+/// A request that has timed out may yet be refused, and by then nothing is left of its response.
 #[inline(always)]
 pub fn is_wanted(request: &state::Request, response: &Response, code: u64) -> bool {
     is_refusal(code)
+        || code == 504
         || request.has(flag::WANTED)
         || layout!(report_reads) != 0
         || (request.depth == 0 && response.method() != Some(const { word("GET") }))

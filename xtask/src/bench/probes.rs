@@ -66,9 +66,8 @@ pub fn run(rounds: usize) -> Result<()> {
         (Load::Gets, ""),
         (Load::Renewals, ""),
         (Load::Shaped, ""),
-        (Load::Shaped, "-o none"),
         (Load::Creates, ""),
-        (Load::Creates, "-o none"),
+        (Load::Creates, "--record all"),
         (Load::Gets, "--record all"),
     ] {
         let mut agent = Capture::agent(&subject.cluster.base, &subject.cluster.server, flags)?;

@@ -71,7 +71,10 @@ pub struct Fleet {
     nodes: Vec<Node>,
     /// It has a pod's token.
     controller: Client,
+    watches: Vec<Watch>,
 }
+
+type Watch = thread::JoinHandle<io::Result<u64>>;
 
 /// Sends a write as Kubernetes' own clients do, which ask for the answer in protobuf.
 fn write(client: &Client, method: &str, path: &str, body: &Value) -> Result<()> {
@@ -85,11 +88,12 @@ fn read(client: &Client, path: &str) -> Result<()> {
 }
 
 /// Reads a watch on a thread of its own, until the server is gone.
-fn keep_watching(client: &Client, path: &str) -> Result<()> {
-    let request = client.request("GET", path).header("accept", PROTOBUF).timeout(Duration::from_hours(1));
-    let mut events = request.send()?.error_for_status()?;
-    thread::spawn(move || io::copy(&mut events, &mut io::sink()));
-    Ok(())
+fn keep_watching(client: &Client, path: &str) -> Result<Watch> {
+    // Without a version the server waits for its cache to catch up, and the lab's etcd cannot tell it when it has.
+    let request =
+        client.request("GET", &format!("{path}&resourceVersion=0&timeoutSeconds=3600")).header("accept", PROTOBUF);
+    let mut events = request.timeout(Duration::from_hours(1)).send()?.error_for_status()?;
+    Ok(thread::spawn(move || io::copy(&mut events, &mut io::sink())))
 }
 
 impl Node {
@@ -134,6 +138,7 @@ impl Fleet {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
         });
         server.admin.post("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding)?.ok()?;
+        let mut watches = vec![];
         let join = |number| {
             let name = format!("node-{number}");
             let client = server.endpoint.client(&Credential::cert(base.ca.client(&name, &["fleet"])?))?;
@@ -143,20 +148,21 @@ impl Fleet {
             own["spec"]["nodeName"] = name.clone().into();
             client.post(PODS, &own)?.ok()?;
             client.post(CONFIG_MAPS, &named(&name))?.ok()?;
-            keep_watching(&client, &format!("{PODS}?watch=true&fieldSelector=spec.nodeName%3D{name}"))?;
+            watches.push(keep_watching(&client, &format!("{PODS}?watch=true&fieldSelector=spec.nodeName%3D{name}"))?);
             let lease = client.post(LEASES, &named(&name))?.ok()?.body;
             Ok(Node { name, client, lease })
         };
         let nodes = (0..THREADS * NODES_A_THREAD).map(join).collect::<Result<_>>()?;
         for path in [PODS, NODES].repeat(WATCHERS).into_iter().chain([LEASES]) {
-            keep_watching(&controller, &format!("{path}?watch=true"))?;
+            watches.push(keep_watching(&controller, &format!("{path}?watch=true"))?);
         }
-        Ok(Self { nodes, controller })
+        Ok(Self { nodes, controller, watches })
     }
 
     /// Sends `requests` requests, in whole hundreds on each thread, at `rate` a second if the server keeps up.
     pub fn run(&mut self, mix: &[(Step, usize)], requests: usize, rate: f64) -> Result<()> {
         ensure!(requests.is_multiple_of(100 * THREADS), "{requests} requests do not divide into hundreds");
+        ensure!(!self.watches.iter().any(Watch::is_finished), "a watch has ended, so the load has lost its shape");
         // Each kind is spread evenly over the hundred.
         let spread = |&(step, count): &(Step, usize)| (0..count).map(move |at| ((2 * at + 1) * 500 / count, step));
         let mut hundred: Vec<_> = mix.iter().flat_map(spread).collect();

@@ -4,7 +4,7 @@ use std::{collections::HashMap, thread};
 
 use anyhow::Result;
 use lab::{
-    audit::text,
+    audit::{self, text},
     backend::{self, EchoServer},
     capture::Capture,
     client::{Credential, Http},
@@ -196,5 +196,38 @@ fn every_write_that_outlives_its_timeout_has_its_caller() -> Result<()> {
         assert_eq!(writer.as_str(), name.split('.').next(), "{name}");
     }
     no_gaps(&records);
+    Ok(())
+}
+
+#[test]
+fn a_callers_own_timeout_hides_no_refusal() -> Result<()> {
+    needs_root!();
+    let (Cluster { base, server, .. }, log) = &Cluster::audited(LATEST, &[])?;
+    let agents = [Capture::agent(base, server, "")?, Capture::agent(base, server, "--record all")?];
+    let mut ids = vec![];
+    for credential in [Credential::cert(base.ca.client("hasty", &[])?), Credential::token("wrong")] {
+        for (http, method) in [(Http::One, "GET"), (Http::Two, "GET"), (Http::One, "DELETE"), (Http::Two, "DELETE")] {
+            let client = server.endpoint.client_over(http, &credential)?;
+            for micros in (1..400).step_by(20) {
+                let id = format!("hasty-{}", ids.len());
+                _ = client.with("audit-id", &id).request(method, &format!("{SECRETS}/s?timeout={micros}us")).send();
+                ids.push(id);
+            }
+        }
+    }
+    let events = audit::events_with(log, &ids)?;
+    let status = |id: &String| &events[id]["responseStatus"]["code"];
+    ids.retain(|id| *status(id) == 401 || *status(id) == 403);
+    assert!(ids.len() > 80, "only {} were refused", ids.len());
+    for mut agent in agents {
+        let records = agent.stop()?;
+        let index = audit::index(&records);
+        for id in &ids {
+            let found = index.get(id.as_str()).into_iter().flatten();
+            let found: Vec<_> = found.map(|record| (&record["status"], &record["user"]["name"])).collect();
+            assert_eq!(found, [(status(id), &events[id]["user"]["username"])], "{id}");
+        }
+        no_gaps(&records);
+    }
     Ok(())
 }

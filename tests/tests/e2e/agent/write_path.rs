@@ -177,6 +177,11 @@ fn sees_all_but_reads(version: &str) -> Result<()> {
         strays(&client)?;
     }
     upgrades(&cluster)?;
+    admin.put("/apis/far.example.com/v1/things/hinted", &json!({}))?.ok()?;
+    assert_eq!(
+        writes.wait_for("the answer after a 103", |record| record["object"]["name"] == "hinted")?["status"],
+        200
+    );
 
     // A write that a webhook holds has passed a probe, so no answer is complete until it is over.
     let client = &callers[0].client;

@@ -154,7 +154,9 @@ impl Assembler {
         pending.forwarded |= event.has_flag(flag::FORWARDED);
         pending.looks_like_renewal |= event.has_flag(flag::RENEWAL);
         pending.final_depth = pending.final_depth.max(header.depth);
-        if pending.is_status_final && matches!(event.kind, Kind::Response | Kind::Refusal) {
+        if event.kind == Kind::Refusal && matches!(header.revision, 401 | 403) {
+            pending.verdict = Some(header.revision as u16);
+        } else if pending.is_status_final && matches!(event.kind, Kind::Response | Kind::Refusal) {
             return;
         }
         note_cuts(&mut pending.request, event);

@@ -29,6 +29,8 @@ impl Attachment {
         }
         // An aggregated server may answer from handlers of its own, which no other probe would see.
         if policy.wants_reads() || (plan.is_aggregated && !options.keeps_off_reads) {
+            let cause = if policy.wants_reads() { "the policy wants reads" } else { "it is an aggregated server" };
+            tracing::info!("each read of process {} will pass three probes: {cause}", server.pid);
             plan.stay_on_read_path();
         } else if let Err(problem) = Check::require_all(&plan.write_path_checks) {
             tracing::warn!("each read of process {} will pass three probes: {problem:#}", server.pid);

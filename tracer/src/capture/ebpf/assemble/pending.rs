@@ -24,6 +24,8 @@ pub struct Pending {
     pub answered: bool,
     /// No later event can change its status.
     pub is_status_final: bool,
+    /// The 401 or 403 that its handler gave. A timeout may have been sent in its place.
+    pub verdict: Option<u16>,
     /// What it stored may have gone somewhere that the probes do not see.
     pub forwarded: bool,
     /// It was answered where no probe saw who asked.
@@ -74,6 +76,9 @@ impl Pending {
     pub fn into_request(self) -> Option<Request> {
         let Self { mut request, mut effects, .. } = self;
         effects.shrink_to_fit();
+        if request.status == Some(504) {
+            request.status = self.verdict.or(request.status);
+        }
         if request.status.is_none() {
             if self.answered && effects.is_empty() && request.possible_effects.is_empty() {
                 return None;
@@ -86,7 +91,8 @@ impl Pending {
         if self.depth < self.final_depth && self.final_depth > 1 {
             request.mark_truncated(if self.depth < 2 { "user" } else { "impersonated" });
         }
-        if self.is_unnamed && self.depth == 0 {
+        // A server that is shutting down sends these two before it looks at who asks.
+        if self.is_unnamed && self.depth == 0 && !matches!(request.status, Some(429 | 503)) {
             request.mark_truncated("user");
         }
         if let Some(object) = request.object.as_mut().filter(|object| object.name.is_empty())

@@ -121,6 +121,21 @@ fn a_timeout_overrules_the_handler_in_either_order() {
 }
 
 #[test]
+fn a_timeout_hides_no_refusal_in_either_order() {
+    let refuse = |script: &mut Script| {
+        script.header.revision = 403;
+        script.caller("a").send(Kind::Refusal, 0, &[(Tag::Reason, "Forbidden")]);
+    };
+    let mut script = Script::new();
+    refuse(script.next_request());
+    assert_eq!(script.expect(403).respond(504).after(3), ["a 403 [] [] "]);
+    script.next_request().header.depth = 0;
+    script.respond(504).header.depth = 2;
+    refuse(&mut script);
+    assert_eq!(script.after(3), ["a 403 [] [] "]);
+}
+
+#[test]
 fn a_renewal_gets_a_record_only_if_it_turns_out_to_be_more() {
     let renew = |script: &mut Script| {
         script.next_request().header.depth = 0;
@@ -160,6 +175,8 @@ fn an_answer_with_no_caller_says_so_unless_it_is_another_server_s() {
     assert!(script.respond(401).after(3).is_empty());
     script.next_request().header.flags = flag::UNNAMED | flag::ANSWERED;
     assert_eq!(script.send(Kind::Response, 500, &[(Tag::AuditId, "id")]).after(3), ["? 500 [] [] user"]);
+    script.next_request().header.flags = flag::UNNAMED | flag::ANSWERED;
+    assert_eq!(script.send(Kind::Response, 429, &[(Tag::AuditId, "id")]).after(3), ["? 429 [] [] "]);
 }
 
 #[test]
