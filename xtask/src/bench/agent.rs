@@ -30,6 +30,8 @@ struct Costs {
     agent: f64,
 }
 
+type Figure<'a> = &'a dyn Fn(&Costs) -> f64;
+
 impl Costs {
     /// A role's CPU, and `more`, over the mean of the two untraced servers'.
     fn percent_added(&self, role: Role, more: f64) -> f64 {
@@ -76,7 +78,7 @@ pub fn run(rounds: usize) -> Result<()> {
     let rounds = rounds.next_multiple_of(ROLES.len());
     let all = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
     println!("\nCPU added to an untraced kube-apiserver {LATEST}, in % ({rounds} rounds of {REQUESTS}, 95% intervals)");
-    let columns: [(&str, &dyn Fn(&Costs) -> f64); 4] = [
+    let columns: [(&str, Figure); 4] = [
         ("twin (noise)", &|costs| 2.0 * costs.percent_added(Role::Twin, 0.0)),
         ("audit log", &|costs| costs.percent_added(Role::Audited, 0.0)),
         ("whodid: server", &|costs| costs.percent_added(Role::Traced, 0.0)),
@@ -84,7 +86,7 @@ pub fn run(rounds: usize) -> Result<()> {
     ];
     println!("{:<16}{:>12}{}", "", "untraced", columns.map(|(title, _)| format!("{title:>16}")).concat());
     for (at, load) in LOADS.into_iter().enumerate() {
-        let over_rounds = |figure: &dyn Fn(&Costs) -> f64| Interval::of(all.iter().map(|round| figure(&round[at])));
+        let over_rounds = |figure: Figure| Interval::of(all.iter().map(|round| figure(&round[at])));
         let micros = over_rounds(&|costs| costs.servers[Role::Untraced as usize]).mean * 1e6 / REQUESTS as f64;
         let added = columns.map(|(_, figure)| format!("{:16.1}", over_rounds(figure))).concat();
         println!("{:<16}{micros:>9.0} µs{added}", load.name());
