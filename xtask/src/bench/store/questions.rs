@@ -80,9 +80,10 @@ pub fn run(data: &Path, records: usize, sample: &Sample, hour: Time, rounds: usi
     println!("jq reads the newest 1/{0} of the lines once, and its time is multiplied by {0}.", sample.times);
     println!("{:<44}{:>10}{:>12}{:>10}{:>8}", "question", "time", "peak", "jq", "ratio");
     for (flags, condition, values) in TOPS {
+        // Counting in an object would be unfair to jq 1.6, which copies that for each line.
         let theirs = jq(&format!(
-            r#"{RESOURCE} reduce (inputs | select({condition}) | [{values}] | map(. // "") | join(" ")) as $key
-                ({{}}; .[$key] += 1)"#
+            r#"{RESOURCE} [inputs | select({condition}) | [{values}] | map(. // "") | join(" ")]
+                | group_by(.) | map({{(.[0]): length}}) | add"#
         ))?;
         let of_sample = counts(&ask(&format!("top {flags} --since {}", sample.since), 1)?.answer);
         let expected: BTreeMap<String, Value> = serde_json::from_value(theirs.answer.clone())?;
