@@ -215,10 +215,13 @@ impl Filter {
     /// Whether the record passes the filters on who called, and how.
     pub fn has_caller(&self, record: &Record) -> bool {
         let request = record.request().unwrap_or(&NO_REQUEST);
-        let is_user = |name: &Pattern| request.users().flat_map(User::names).any(|own| name.matches(own));
+        // There may be hundreds of patterns, and a user's names take work to find.
+        let is_one_of = |patterns: &[Pattern]| {
+            request.users().flat_map(User::names).any(|own| patterns.iter().any(|pattern| pattern.matches(own)))
+        };
         allows(&self.verbs, |verb| *verb == request.verb)
-            && allows(&self.users, is_user)
-            && !self.excluded_users.iter().any(is_user)
+            && (self.users.is_empty() || is_one_of(&self.users))
+            && (self.excluded_users.is_empty() || !is_one_of(&self.excluded_users))
             && (!self.humans || record.request().is_some_and(k8s::actor::may_be_human))
             && (self.statuses.is_empty() || request.status.is_some_and(|status| self.allows_status(status)))
             && allows(&self.user_agents, |part| request.client.user_agent.to_lowercase().contains(part))

@@ -12,16 +12,22 @@ use crate::{
 /// No shape has this namespace or name. It keeps a list from being empty, which would let everything through.
 const NOTHING: &str = "nothing";
 
-/// All that the judgement of a shape needs to know of the rest of its line.
+/// Whether the question lets a line's namespace and name through.
 #[derive(Clone, Copy)]
 pub struct Case {
-    /// A kubelet's removal of a pod may be no deletion of its own.
-    pub is_by_node: bool,
     pub has_namespace: bool,
     pub has_name: bool,
 }
 
+/// What a shape adds in one case. A list is empty if the shape does not match.
+pub struct Judged {
+    pub usual: Box<[Deed]>,
+    /// What it adds instead if a node called. A kubelet's removal of a pod may be no deletion of its own.
+    pub of_node: Option<Box<[Deed]>>,
+}
+
 /// What one record adds to one group.
+#[derive(PartialEq)]
 pub struct Deed {
     /// The number of the part of the group's key that follows from the shape.
     pub key: u32,
@@ -38,8 +44,8 @@ pub struct Deeds {
     filter: Filter,
     grouping: Grouping,
     shapes: Numbered<Vec<u8>>,
-    /// For each shape and case, once it has come. It is empty if the shape does not match.
-    judged: Vec<[Option<Box<[Deed]>>; 8]>,
+    /// For each shape and case, once it has come.
+    judged: Vec<[Option<Judged>; 4]>,
     pub keys: Numbered<GroupKey>,
 }
 
@@ -78,12 +84,12 @@ impl Deeds {
 
     /// `None` if the shape does not decode.
     #[inline]
-    pub fn of(&mut self, shape: u32, case: Case) -> Option<&[Deed]> {
-        let at = usize::from(case.is_by_node) << 2 | usize::from(case.has_namespace) << 1 | usize::from(case.has_name);
+    pub fn of(&mut self, shape: u32, case: Case) -> Option<&Judged> {
+        let at = usize::from(case.has_namespace) << 1 | usize::from(case.has_name);
         if self.judged[shape as usize][at].is_none() {
             self.judged[shape as usize][at] = self.judge(shape, case);
         }
-        self.judged[shape as usize][at].as_deref()
+        self.judged[shape as usize][at].as_ref()
     }
 
     /// The filter that treats the stand-ins as the question's own treats the line's namespace and name.
@@ -101,9 +107,14 @@ impl Deeds {
     }
 
     #[cold]
-    fn judge(&mut self, shape: u32, case: Case) -> Option<Box<[Deed]>> {
-        let node = case.is_by_node.then(|| Arc::new(User { name: "system:node:any".into(), ..User::default() }));
-        let record = shape::read(self.shapes.get(shape), node).ok()?;
+    fn judge(&mut self, shape: u32, case: Case) -> Option<Judged> {
+        let node = Arc::new(User { name: "system:node:any".into(), ..User::default() });
+        let (usual, of_node) = (self.judge_for(None, shape, case)?, self.judge_for(Some(node), shape, case)?);
+        Some(Judged { of_node: (of_node != usual).then_some(of_node), usual })
+    }
+
+    fn judge_for(&mut self, user: Option<Arc<User>>, shape: u32, case: Case) -> Option<Box<[Deed]>> {
+        let record = shape::read(self.shapes.get(shape), user).ok()?;
         let (filter, mut tally) = (self.filter_for(case), Tally::default());
         if filter.matches(&record) {
             tally.count(&record, &filter, &self.grouping);
@@ -120,6 +131,8 @@ impl Deeds {
                 admitted_deletes,
             }
         };
-        Some(tally.into_rows().into_iter().map(deed).collect())
+        let mut deeds: Box<[Deed]> = tally.into_rows().into_iter().map(deed).collect();
+        deeds.sort_unstable_by_key(|deed| deed.key);
+        Some(deeds)
     }
 }

@@ -1,17 +1,15 @@
 //! Splits a question into what it asks of each column of a summary, and remembers the answers.
 
-use ahash::HashMap;
 use anyhow::Result;
 
 use super::{
-    deeds::{Case, Deed, Deeds, key_bytes},
+    callers::{Caller, Callers, Found, Parts},
+    deeds::{Case, Deed, Deeds},
     numbered::Numbered,
 };
 use crate::{
-    archive::{By, Filter, GroupKey, Tally, allows, tally::name_prefix},
-    k8s::actor::Actor,
-    record::Record,
-    store::{self, Position, Reader, Summary},
+    archive::{By, Filter, GroupKey, allows, tally::name_prefix},
+    store::{Position, Reader, Summary},
 };
 
 /// The numbers of the parts of a group's key.
@@ -44,22 +42,6 @@ enum Column {
     Shape,
 }
 
-/// What was found of an identity or of a sender.
-#[derive(Clone, Copy)]
-enum Caller {
-    Unreadable,
-    LeftOut,
-    Matches { key: u32, is_node: bool },
-}
-
-/// The identities or the senders that have come, by their ids.
-struct Callers {
-    filter: Filter,
-    by: Vec<By>,
-    known: HashMap<Option<i64>, Caller>,
-    keys: Numbered<GroupKey>,
-}
-
 /// What was found of a namespace or of a name.
 #[derive(Clone, Copy)]
 struct Text {
@@ -71,8 +53,7 @@ struct Text {
 pub struct Judge<'a> {
     filter: &'a Filter,
     by: &'a [By],
-    identities: Callers,
-    senders: Callers,
+    callers: Callers,
     deeds: Deeds,
     namespaces: Numbered<Vec<u8>>,
     names: Numbered<Vec<u8>>,
@@ -87,41 +68,6 @@ fn column_of(by: By) -> Column {
     }
 }
 
-impl Callers {
-    fn new(filter: Filter, by: Vec<By>) -> Self {
-        Self { filter, by, known: HashMap::default(), keys: Numbered::default() }
-    }
-
-    #[inline]
-    fn get(&mut self, id: Option<i64>, read: impl FnOnce() -> Result<Option<Record>>) -> Result<Caller> {
-        match self.known.get(&id) {
-            Some(known) => Ok(*known),
-            None => Ok(self.judge(id, read()?)),
-        }
-    }
-
-    #[cold]
-    fn judge(&mut self, id: Option<i64>, record: Option<Record>) -> Caller {
-        let caller = match record {
-            None => Caller::Unreadable,
-            Some(record) if self.filter.matches(&record) => {
-                let key = Tally::key(&self.by, &record, None);
-                Caller::Matches {
-                    key: self.keys.number(&key, key_bytes(&key)),
-                    is_node: Actor::of(&record) == Actor::Node,
-                }
-            }
-            Some(_) => Caller::LeftOut,
-        };
-        self.known.insert(id, caller);
-        caller
-    }
-
-    fn weight(&self) -> usize {
-        48 * self.known.len() + self.keys.weight
-    }
-}
-
 impl<'a> Judge<'a> {
     /// The filter's period is the sweep's to keep, and it asks for nothing that needs an effect.
     pub fn new(filter: &'a Filter, by: &'a [By]) -> Self {
@@ -133,17 +79,13 @@ impl<'a> Judge<'a> {
         } = filter.clone();
         let of = |column| by.iter().copied().filter(|by| column_of(*by) == column).collect();
         let of_deeds = Filter { verbs, types, namespaces, names, statuses, actions, ..Filter::default() };
+        let identities =
+            Parts::new(Filter { users, excluded_users, humans, ..Filter::default() }, of(Column::Identity));
+        let senders = Parts::new(Filter { user_agents, source_ips, clusters, ..Filter::default() }, of(Column::Sender));
         Self {
             filter,
             by,
-            identities: Callers::new(
-                Filter { users, excluded_users, humans, ..Filter::default() },
-                of(Column::Identity),
-            ),
-            senders: Callers::new(
-                Filter { user_agents, source_ips, clusters, ..Filter::default() },
-                of(Column::Sender),
-            ),
+            callers: Callers::new(identities, senders),
             deeds: Deeds::new(of_deeds, of(Column::Shape)),
             namespaces: Numbered::default(),
             names: Numbered::default(),
@@ -156,21 +98,7 @@ impl<'a> Judge<'a> {
 
     /// Roughly how much memory it holds.
     pub fn weight(&self) -> usize {
-        let callers = self.identities.weight() + self.senders.weight();
-        callers + self.deeds.weight() + self.namespaces.weight + self.names.weight
-    }
-
-    /// What is found of each of the summary's pairs of an identity and a sender.
-    fn judge_callers(&mut self, reader: &Reader, summary: &Summary) -> Result<Vec<(Caller, Caller)>> {
-        let _snapshot = reader.snapshot()?;
-        let judge = |ids: &Option<store::Callers>| {
-            let Some(store::Callers { identity, sender }) = *ids else {
-                return Ok((Caller::Unreadable, Caller::Unreadable));
-            };
-            let identity = self.identities.get(identity, || reader.identity(identity))?;
-            Ok((identity, self.senders.get(Some(sender), || reader.sender(sender))?))
-        };
-        summary.callers.iter().map(judge).collect()
+        self.callers.weight() + self.deeds.weight() + self.namespaces.weight + self.names.weight
     }
 
     /// Visits each matching line once for each of its groups. Those of which only their rows can tell go to `unsure`.
@@ -181,20 +109,17 @@ impl<'a> Judge<'a> {
         unsure: &mut Vec<Position>,
         mut visit: impl FnMut(Position, Group, &Deed),
     ) -> Result<()> {
-        let callers = self.judge_callers(reader, summary)?;
+        let _snapshot = reader.snapshot()?;
+        let mut callers = vec![None; summary.callers.len()];
         let mut shapes = vec![None; summary.shapes.count()];
         let mut namespaces = vec![None; summary.namespaces.count()];
         let mut names = vec![None; summary.names.count()];
         let has_whole_names = self.by.contains(&By::Name);
         for line in &summary.lines {
-            let (identity, is_by_node, sender) = match callers[usize::from(line.callers)] {
-                (Caller::Matches { key, is_node }, Caller::Matches { key: sender, .. }) => (key, is_node, sender),
-                (Caller::Unreadable, _) | (_, Caller::Unreadable) => {
-                    unsure.push(line.position);
-                    continue;
-                }
-                _ => continue,
-            };
+            let known = &mut callers[usize::from(line.callers)];
+            if matches!(known, Some(Found::LeftOut)) {
+                continue;
+            }
             let own_namespace = || String::from_utf8_lossy(summary.namespaces.get(line.namespace));
             let own_name = || String::from_utf8_lossy(summary.names.get(line.name));
             let namespace = namespaces[line.namespace as usize].get_or_insert_with(|| Text {
@@ -207,12 +132,29 @@ impl<'a> Judge<'a> {
             });
             let shape =
                 *shapes[line.shape as usize].get_or_insert_with(|| self.deeds.number(summary.shapes.get(line.shape)));
-            let case = Case { is_by_node, has_namespace: namespace.is_asked_for, has_name: name.is_asked_for };
-            let Some(deeds) = self.deeds.of(shape, case) else {
+            let case = Case { has_namespace: namespace.is_asked_for, has_name: name.is_asked_for };
+            let (Some(judged), Some(ids)) = (self.deeds.of(shape, case), summary.callers[usize::from(line.callers)])
+            else {
                 unsure.push(line.position);
                 continue;
             };
-            for deed in deeds {
+            if judged.usual.is_empty() && judged.of_node.is_none() {
+                continue;
+            }
+            let found = match *known {
+                _ if judged.of_node.is_some() => self.callers.judge(reader, ids, true)?,
+                Some(found) => found,
+                None => *known.insert(self.callers.judge(reader, ids, false)?),
+            };
+            let Caller { identity, sender, is_node } = match found {
+                Found::Matches(caller) => caller,
+                Found::LeftOut => continue,
+                Found::Unreadable => {
+                    unsure.push(line.position);
+                    continue;
+                }
+            };
+            for deed in judged.of_node.as_ref().filter(|_| is_node).unwrap_or(&judged.usual) {
                 if deed.takes_namespace && namespace.number.is_none() {
                     let own = summary.namespaces.get(line.namespace);
                     namespace.number = Some(self.namespaces.number(own, own.len()));
@@ -233,7 +175,7 @@ impl<'a> Judge<'a> {
     pub fn key(&self, group: Group) -> GroupKey {
         let namespace = group.namespace.map(|number| String::from_utf8_lossy(self.namespaces.get(number)));
         let name = group.name.map(|number| String::from_utf8_lossy(self.names.get(number)));
-        let callers = self.identities.keys.get(group.identity).iter().chain(self.senders.keys.get(group.sender));
+        let callers = self.callers.key(group.identity, group.sender);
         let mut key = GroupKey::new();
         for (by, value) in callers.chain(self.deeds.keys.get(group.deed)) {
             let value = match (by, namespace.as_deref(), name.as_deref()) {

@@ -1,6 +1,7 @@
 //! Answers from the store's summaries. Each identity, sender, shape, namespace and name is judged once, by the code
 //! that judges whole records, and a line only looks up what was found.
 
+mod callers;
 mod deeds;
 mod judge;
 mod numbered;
