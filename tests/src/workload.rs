@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How many requests one caller sends in one round.
-pub const ROUND: usize = 20;
+const ROUND: usize = 20;
 
 pub struct Caller {
     pub client: Client,
@@ -108,6 +108,12 @@ pub fn send(callers: &[Caller], run: usize, rounds: usize) -> Result<Vec<Sent>> 
             .collect::<Result<Vec<Vec<Sent>>>>()?;
         Ok(sent.into_iter().flatten().collect())
     })
+}
+
+/// Whether the default policy wants a record of a request, which is at `position` among those that [`send`] gave.
+pub fn is_write_or_refusal(position: usize, sent: &Sent) -> bool {
+    let is_read_or_review = matches!(position % ROUND, 3 | 4 | 8 | 12 | 17..);
+    !is_read_or_review || matches!(sent.status, 401 | 403)
 }
 
 /// The record names the caller that the workload knows to have sent the request.

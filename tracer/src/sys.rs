@@ -12,7 +12,7 @@ pub fn map_executable(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
-/// The two commands of bpf(2) that aya cannot be made to give under lockdown.
+/// The two commands of bpf(2) that aya cannot be made to give as the probes need them.
 #[cfg(target_os = "linux")]
 pub mod bpf {
     use std::{
@@ -39,7 +39,13 @@ pub mod bpf {
         unsafe { load(bpf_cmd::BPF_BTF_LOAD, &mut attributes) }
     }
 
-    pub fn load_probe(name: &str, license: &CStr, function: &Function, types: BorrowedFd) -> Result<UProbe> {
+    pub fn load_probe(
+        name: &str,
+        license: &CStr,
+        function: &Function,
+        types: BorrowedFd,
+        flags: u32,
+    ) -> Result<UProbe> {
         let functions = function.func_info.func_info_bytes();
         let mut attributes = no_attributes();
         // SAFETY: every member of the union is made of integers, and all its bytes are set.
@@ -49,6 +55,7 @@ pub mod bpf {
             *place = byte as _;
         }
         program.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+        program.prog_flags = flags;
         program.license = license.as_ptr() as u64;
         program.insns = function.instructions.as_ptr() as u64;
         program.insn_cnt = function.instructions.len() as u32;

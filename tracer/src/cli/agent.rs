@@ -29,6 +29,9 @@ pub struct Args {
     /// Keep an aggregated server's probes off the read path too, to test them there
     #[arg(long, hide = true)]
     test_off_read_path: bool,
+    /// Have the probes miss memory that the kernel is moving, to test them as they are before Linux 7.0
+    #[arg(long, hide = true)]
+    test_no_waiting: bool,
     #[command(flatten)]
     capture: capture::Args,
 }
@@ -61,6 +64,7 @@ impl Args {
             cluster_ca: self.cluster_ca,
             map_sizes,
             keeps_off_reads: self.test_off_read_path,
+            absent_memory: if self.test_no_waiting { ebpf::AbsentMemory::Miss } else { ebpf::AbsentMemory::WaitFor },
             changes: self.capture.changes(),
         };
         // Before the store, whose folder an ordinary user could not create either.

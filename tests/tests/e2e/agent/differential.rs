@@ -81,10 +81,12 @@ fn the_default_policy_with_audit_off() -> Result<()> {
     let records = agent.stop()?;
     let index = audit::index(&records);
     for (position, sent) in sent.iter().enumerate() {
-        let is_read_or_review = matches!(position % workload::ROUND, 3 | 4 | 8 | 12 | 17..);
-        let expected = usize::from(!is_read_or_review || matches!(sent.status, 401 | 403));
         let found = index.get(sent.audit_id.as_str()).map_or(&[][..], Vec::as_slice);
-        assert_eq!(found.len(), expected, "request {position}: {found:?}");
+        assert_eq!(
+            found.len(),
+            usize::from(workload::is_write_or_refusal(position, sent)),
+            "request {position}: {found:?}"
+        );
         found.iter().for_each(|record| workload::attributed(record, sent, &callers));
     }
     checks::no_gaps(&records);

@@ -2,6 +2,7 @@
 //! A stepping clock needs a machine of its own, and is in `cargo xtask vm-test`.
 
 mod agent;
+mod memory;
 mod outputs;
 mod server;
 

@@ -19,6 +19,7 @@ use super::{
     attachment::Attachment,
     blind_spots::BlindSpots,
     discover::Found,
+    loader::AbsentMemory,
     membership::{Membership, Newcomer, Place},
     process::FileId,
     settings::ServerSettings,
@@ -59,6 +60,8 @@ pub struct Options {
     pub map_sizes: Vec<(String, u32)>,
     /// For tests: an aggregated server's probes leave the read path too.
     pub keeps_off_reads: bool,
+    /// The probes wait only where the kernel allows it.
+    pub absent_memory: AbsentMemory,
     /// `None` to copy no object out of the server.
     pub changes: Option<Values>,
 }

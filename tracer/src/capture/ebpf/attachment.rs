@@ -35,7 +35,7 @@ impl Attachment {
         } else if let Err(problem) = Check::require_all(&plan.write_path_checks) {
             tracing::warn!("each read of process {} will pass three probes: {problem:#}", server.pid);
         }
-        let probes = Probes::attach(&server, &plan, policy, &options.map_sizes)?;
+        let probes = Probes::attach(&server, &plan, policy, &options.map_sizes, options.absent_memory)?;
         Ok(Self { server, plan, probes, since: Time::now() })
     }
 

@@ -11,7 +11,11 @@ use aya::{
     },
 };
 
-use super::{lockdown, plan::Site, process::Server};
+use super::{
+    loader::{self, AbsentMemory},
+    plan::Site,
+    process::Server,
+};
 
 /// The kernel takes a tenth of a second to remove a link, and makes none meanwhile. If the two took turns, a server
 /// that has restarted would wait for its probes until the old ones were gone. So attaching takes this for writing,
@@ -23,9 +27,8 @@ static TURN: RwLock<()> = RwLock::new(());
 pub struct Links(Vec<(&'static str, UProbeLink)>);
 
 impl Links {
-    /// Loads the programs of `sites`, and attaches them. `ebpf` is as for [`load`].
-    pub fn attach(object: &[u8], ebpf: &mut Ebpf, server: &Server, sites: &[&Site]) -> Result<Self> {
-        load(object, ebpf, sites.iter().map(|site| site.program).collect())?;
+    /// Attaches the programs of `sites`, which [`load`] has put into `ebpf`.
+    pub fn attach(ebpf: &mut Ebpf, server: &Server, sites: &[&Site]) -> Result<Self> {
         let link = |site: &&Site| {
             let probe = program(ebpf, site.program)?;
             let point = UProbeAttachPoint { location: site.file_offset.into(), cookie: Some(site.cookie) };
@@ -56,16 +59,33 @@ fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
     Ok(ebpf.program_mut(name).context("a probe is missing")?.try_into()?)
 }
 
-/// Has the kernel verify them. `ebpf` was made from `object`, and still has all its maps.
-pub fn load(object: &[u8], ebpf: &mut Ebpf, names: BTreeSet<&str>) -> Result<()> {
-    let as_compiled = lockdown::is_in_force().then(|| lockdown::Programs::link(object, ebpf)).transpose()?;
+/// Has the kernel verify them, and gives what they will do: they miss absent memory unless it allows them to wait.
+/// `ebpf` was made from `object`, and still has all its maps.
+pub fn load(object: &[u8], ebpf: &mut Ebpf, names: &BTreeSet<&str>, wanted: AbsentMemory) -> Result<AbsentMemory> {
+    if wanted == AbsentMemory::WaitFor {
+        match load_waiting(object, ebpf, names) {
+            Ok(loaded) => {
+                for (name, probe) in names.iter().zip(loaded) {
+                    *program(ebpf, name)? = probe;
+                }
+                return Ok(AbsentMemory::WaitFor);
+            }
+            Err(error) => tracing::debug!("the kernel takes no probes that wait for memory: {error:#}"),
+        }
+    }
+    let as_compiled = loader::is_locked_down().then(|| loader::Programs::link(object, ebpf)).transpose()?;
     for name in names {
         let probe = program(ebpf, name)?;
         let outcome = match &as_compiled {
-            Some(programs) => programs.load(name).map(|loaded| *probe = loaded),
+            Some(programs) => programs.load(name, AbsentMemory::Miss).map(|loaded| *probe = loaded),
             None => probe.load().map_err(Into::into),
         };
         outcome.with_context(|| format!("the kernel refused the probe `{name}`"))?;
     }
-    Ok(())
+    Ok(AbsentMemory::Miss)
+}
+
+fn load_waiting(object: &[u8], ebpf: &Ebpf, names: &BTreeSet<&str>) -> Result<Vec<UProbe>> {
+    let programs = loader::Programs::link(object, ebpf)?;
+    names.iter().map(|name| programs.load(name, AbsentMemory::WaitFor)).collect()
 }

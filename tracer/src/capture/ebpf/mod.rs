@@ -28,7 +28,7 @@ pub mod host;
 #[cfg(target_os = "linux")]
 mod links;
 #[cfg(target_os = "linux")]
-mod lockdown;
+mod loader;
 #[cfg(target_os = "linux")]
 mod membership;
 #[cfg(target_os = "linux")]
@@ -50,6 +50,7 @@ mod vacancies;
 pub use self::{
     agent::{Options, run},
     discover::Discovery,
+    loader::AbsentMemory,
     probes::{check_load, object},
     process::Server,
 };

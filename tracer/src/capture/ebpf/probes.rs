@@ -15,6 +15,7 @@ use super::{
     Check,
     contents::{self, ContentsRing},
     links::{self, Links},
+    loader::AbsentMemory,
     plan::{BEGIN, Plan},
     process::Server,
 };
@@ -116,16 +117,21 @@ pub fn try_load() -> Result<()> {
     // A map's size does not matter here, and the full ones take megabytes.
     let sizes = ["SCRATCH", "REQUESTS", "NOTES", "OBJECT_TYPES", "WRITER_TYPES"].map(|name| (name.to_owned(), 1));
     let mut ebpf = create_maps(&Layout::zeroed(), &sizes)?;
-    links::load(native_object()?, &mut ebpf, [TRIAL_PROGRAM].into())
+    links::load(native_object()?, &mut ebpf, &[TRIAL_PROGRAM].into(), AbsentMemory::Miss).map(drop)
 }
 
 /// Has the kernel verify the probes, and attaches them to nothing.
 pub fn check_load(plan: &Plan) -> Check {
     let load_all = |mut ebpf: Ebpf| {
         let names: Vec<_> = ebpf.programs().map(|(name, _)| name.to_owned()).collect();
-        links::load(native_object()?, &mut ebpf, names.iter().map(String::as_str).collect())
+        links::load(native_object()?, &mut ebpf, &names.iter().map(String::as_str).collect(), AbsentMemory::WaitFor)
     };
-    let outcome = create_maps(&plan.layout(), &[]).and_then(load_all).map(|()| "accepted".into());
+    let outcome = create_maps(&plan.layout(), &[]).and_then(load_all).map(|absent_memory| match absent_memory {
+        AbsentMemory::WaitFor => "accepted; the probes wait for memory that the kernel is moving".into(),
+        AbsentMemory::Miss => {
+            "accepted; the probes miss memory that the kernel is moving, as they do before Linux 7.0".into()
+        }
+    });
     let remedy =
         "check that the BPF JIT is on and no policy forbids bpf(2); otherwise report this, with the kernel's version";
     Check { subject: "verifier".into(), outcome: outcome.map_err(|error| format!("{error:#}; {remedy}")) }
@@ -133,7 +139,13 @@ pub fn check_load(plan: &Plan) -> Check {
 
 impl Probes {
     /// The probes stay idle until all are in place.
-    pub fn attach(server: &Server, plan: &Plan, policy: &Policy, sizes: &MapSizes) -> Result<Self> {
+    pub fn attach(
+        server: &Server,
+        plan: &Plan,
+        policy: &Policy,
+        sizes: &MapSizes,
+        absent_memory: AbsentMemory,
+    ) -> Result<Self> {
         Check::require_all(&plan.checks)?;
         ensure!(
             Some(plan.architecture) == Architecture::NATIVE,
@@ -149,7 +161,8 @@ impl Probes {
         // Off the read path, the probe at a request's start only waits for a first one.
         let needs_begin = plan.is_on_read_path() || !server.settings.is_declared;
         let sites: Vec<_> = plan.sites().filter(|site| needs_begin || site.program != BEGIN).collect();
-        let mut links = Links::attach(native_object()?, &mut ebpf, server, &sites)?;
+        links::load(native_object()?, &mut ebpf, &sites.iter().map(|site| site.program).collect(), absent_memory)?;
+        let mut links = Links::attach(&mut ebpf, server, &sites)?;
         let greeter = if plan.is_on_read_path() { Links::default() } else { links.split_off(BEGIN) };
         let mut take = |name: &str| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
         let (events, control) = (RingBuf::try_from(take("EVENTS")?)?, Array::try_from(take("CONTROL")?)?);
