@@ -33,7 +33,7 @@ pub fn has_python() -> bool {
 macro_rules! needs_python {
     () => {
         if !$crate::collector::has_python() {
-            return $crate::skip("the OTLP receiver needs python3 with pip");
+            return $crate::skip("its fixture needs python3 with pip");
         }
     };
 }

@@ -92,7 +92,9 @@ impl Pending {
             request.mark_truncated(if self.depth < 2 { "user" } else { "impersonated" });
         }
         // A server that is shutting down sends these two before it looks at who asks.
-        if self.is_unnamed && self.depth == 0 && !matches!(request.status, Some(429 | 503)) {
+        let had_no_probe = self.is_unnamed && !matches!(request.status, Some(429 | 503));
+        let may_be_lost = self.incomplete && request.status != Some(401);
+        if self.depth == 0 && (had_no_probe || may_be_lost) {
             request.mark_truncated("user");
         }
         if let Some(object) = request.object.as_mut().filter(|object| object.name.is_empty())

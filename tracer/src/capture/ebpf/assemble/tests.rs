@@ -180,6 +180,16 @@ fn an_answer_with_no_caller_says_so_unless_it_is_another_server_s() {
 }
 
 #[test]
+fn a_caller_that_could_not_be_read_is_marked() {
+    let mut script = Script::new();
+    script.header.depth = 0;
+    script.lose().next_request().header.flags = flag::UNSURE;
+    assert_eq!(script.respond(200).after(3), ["? 200 [?] [] user"]);
+    script.next_request().header.flags = flag::UNSURE;
+    assert_eq!(script.respond(401).after(3), ["? 401 [?] [] "]);
+}
+
+#[test]
 fn an_abandoned_request_becomes_a_record() {
     let mut script = Script::new();
     assert!(script.next_request().caller("a").txn("s").after(60).is_empty());
