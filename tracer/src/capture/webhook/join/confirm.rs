@@ -93,7 +93,18 @@ impl Join {
     }
 
     /// The one that is to have the change. The others that fit it are retries, or else are all its candidates.
-    pub(super) fn choose(&mut self, subject: &mut Subject, step: &Step, mut rivals: Vec<Pending>) -> Option<Pending> {
+    pub(super) fn choose(&mut self, subject: &mut Subject, step: &Step, rivals: Vec<Pending>) -> Option<Pending> {
+        // An eviction has no review for its later steps, so one that loses this step is still a rival for those.
+        let is_going_on =
+            |one: &&Pending| matches!(one.attempt.deed, Deed::Evict { .. }) && goes_on(&one.attempt.deed, step);
+        let evictions: Vec<_> = rivals.iter().filter(is_going_on).map(Pending::for_later_steps).collect();
+        let winner = self.choose_among(subject, step, rivals)?;
+        subject.pending.extend(evictions.into_iter().filter(|one| !one.is_same_eviction(&winner)));
+        subject.pending.sort_by_key(Pending::time);
+        Some(winner)
+    }
+
+    fn choose_among(&mut self, subject: &mut Subject, step: &Step, mut rivals: Vec<Pending>) -> Option<Pending> {
         if !rivals.iter().all(|one| one.has_caller_of(&rivals[0])) {
             let all = Pending::of_rivals(&rivals);
             for mut begun in rivals.into_iter().filter(|one| !one.stored.is_empty() && one.due.is_some()) {

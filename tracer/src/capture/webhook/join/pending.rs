@@ -126,6 +126,20 @@ impl Pending {
         Some(Self::new(Attempt { request, ..own.clone() }, last.time()))
     }
 
+    /// A copy that gets a record only if a further change is joined to it.
+    pub fn for_later_steps(&self) -> Self {
+        let request = Request { id: Uuid::now_v7(), ..self.attempt.request.clone() };
+        Self { due: None, ..Self::new(Attempt { request, ..self.attempt.clone() }, self.time()) }
+    }
+
+    /// Whether both are evictions that would take the same steps.
+    pub fn is_same_eviction(&self, other: &Self) -> bool {
+        match (&self.attempt.deed, &other.attempt.deed) {
+            (Deed::Evict { grace_seconds: own }, Deed::Evict { grace_seconds: others }) => own == others,
+            _ => false,
+        }
+    }
+
     /// A copy that is to make its last record. No further change can be joined to either.
     pub fn hand_over(&mut self) -> Self {
         let copy = self.clone();

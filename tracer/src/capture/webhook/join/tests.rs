@@ -151,6 +151,25 @@ fn a_watched_change_goes_only_to_whom_the_evidence_fits() {
             "a evicts; modified 2:a/evicted; b deletes 2:a/evicted; modified 3:a/evicted/going",
             "a confirmed evicted @2; ?|a|b confirmed deletion asked @3",
         ),
+        // An eviction goes on to remove the pod with no further review, whoever marked it.
+        (
+            "a evicts; modified 2:a/evicted; b deletes 2:a/evicted; modified 3:a/evicted/now; \
+             b deletes 3:a/evicted/now; deleted 4:a/evicted/now",
+            "a confirmed evicted @2; ?|a|b confirmed deletion asked @3; ?|a|b confirmed deleted @4",
+        ),
+        (
+            "a evicts; modified 2:a/evicted; b deletes 2:a/evicted; modified 3:a/evicted/now; deleted 4:a/evicted/now",
+            "a confirmed evicted @2; a confirmed evicted @4; ?|a|b confirmed deletion asked @3",
+        ),
+        (
+            "modified 2:a/evicted; wait 3; a evicts; a deletes 2:a/evicted; modified 3:a/evicted/now; \
+             b deletes 3:a/evicted/now; deleted 4:a/evicted/now",
+            "? missing updated @2; a confirmed deletion asked @3; ?|a|b confirmed deleted @4",
+        ),
+        (
+            "a evicts; b evicts; modified 2:a/evicted; modified 3:a/evicted/now; deleted 4:a/evicted/now",
+            "?|a|b confirmed evicted @2 @3 @4",
+        ),
     ] {
         assert_eq!(run(true, steps), expected, "{steps}");
     }
