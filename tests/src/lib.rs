@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod backend;
+pub mod browser;
 pub mod capture;
 pub mod client;
 pub mod cluster;
@@ -26,6 +27,7 @@ pub mod proxy;
 pub mod raw;
 pub mod released;
 pub mod scene;
+pub mod ui;
 pub mod webhook;
 pub mod workload;
 pub mod write_path;

@@ -27,6 +27,7 @@ pub mod store;
 #[cfg(feature = "ebpf")]
 mod sys;
 mod tls;
+pub mod web;
 
 /// Makes a property test repeatable.
 #[cfg(test)]

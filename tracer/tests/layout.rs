@@ -15,13 +15,19 @@ const LAYERS: &[&[&str]] = &[
     &["archive"],
     &["query"],
     &["render"],
-    &["export"],
+    &["export", "web"],
     &["app"],
     &["cli"],
 ];
 /// These are below others, and still only the modules listed may import them.
-const PRIVATE: &[(&str, &[&str])] =
-    &[("capture", &["app", "cli"]), ("diff", &["capture", "cli"]), ("clap", &["cli"]), ("rusqlite", &["store"])];
+const PRIVATE: &[(&str, &[&str])] = &[
+    ("capture", &["app", "cli"]),
+    ("diff", &["capture", "cli"]),
+    ("clap", &["cli"]),
+    ("rusqlite", &["store"]),
+    ("axum", &["web"]),
+    ("maud", &["render"]),
+];
 
 fn source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")

@@ -23,7 +23,7 @@ use clap::Parser;
 #[command(name = "cargo xtask")]
 enum Task {
     /// Start a real control plane with audit logging off, and find out who recreates a Secret
-    Demo,
+    Demo(demo::Args),
     /// Run all tests
     Test {
         /// Build as yourself, and run the tests as root so that they can load probes
@@ -68,7 +68,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo => demo::run(),
+        Task::Demo(args) => args.run(),
         Task::Test { sudo, optimised, arguments } => {
             optimised.then(lab::capture::use_optimised).transpose()?;
             test(sudo, &arguments)

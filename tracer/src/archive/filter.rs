@@ -44,6 +44,9 @@ pub struct Filter {
     /// Service accounts, nodes and the control plane are left out.
     #[serde(skip_serializing_if = "super::is_default")]
     pub humans: bool,
+    /// Status writes, Events, Lease renewals and requests that came too late are left out.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub without_routine: bool,
     /// This and the next two match only through an effect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<FieldPattern>,
@@ -162,7 +165,7 @@ impl Filter {
         #[rustfmt::skip]
         let Self {
             since: _, until: _, users, verbs, types, namespaces, names, statuses, user_agents, source_ips, actions, clusters,
-            excluded_users, humans: _, fields, families, lacking_changes: _,
+            excluded_users, humans: _, without_routine: _, fields, families, lacking_changes: _,
         } = self;
         let of_callers = users.len() + user_agents.len() + source_ips.len() + verbs.len() + statuses.len();
         let of_effects = fields.len() + families.len();
@@ -182,6 +185,10 @@ impl Filter {
 
     pub fn allows_status(&self, status: u16) -> bool {
         allows(&self.statuses, |(low, high)| (*low..=*high).contains(&status))
+    }
+
+    pub fn may_match_a_change(&self) -> bool {
+        (200..300).any(|status| self.allows_status(status)) && allows(&self.actions, |action| action.is_change())
     }
 
     /// Whether it chooses by who called, or how.
@@ -235,6 +242,7 @@ impl Filter {
             && self.since.is_none_or(|since| since <= record.time() || since <= record.end())
             && self.has_cluster(record.cluster().map(|name| &**name))
             && self.has_caller(record)
+            && !(self.without_routine && k8s::routine::is_routine(record))
             && self.matches_deed(record, record.request().unwrap_or(&NO_REQUEST))
     }
 

@@ -1,14 +1,11 @@
 //! Finds the archives that a question goes to. docs/queries.md has the order.
 
-use std::{
-    cell::OnceCell,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
 use super::{
-    Archive, Archives, Census, LiveMetadata, Member, Pattern, ServerCount,
+    Archive, Archives, Census, Kept, LiveMetadata, Member, Pattern, ServerCount,
     cluster::Cluster,
     clusters::{Choice, Kinship},
     local::Local,
@@ -26,7 +23,7 @@ const INSTALL: &str = "install them with `helm install whodid deploy/helm/whodid
 const NO_PODS: &str = "If they are installed, `kubectl describe daemonset,deployment -A -l app.kubernetes.io/name=whodid` says why they have no pods";
 
 /// What the user said about where to ask.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Location {
     pub data_dirs: Vec<PathBuf>,
     /// One of those holds audit logs, which say nothing of any kubeconfig's cluster.
@@ -34,26 +31,22 @@ pub struct Location {
     pub agent_namespace: Option<String>,
     pub kubeconfig: Selection,
     pub clusters: Vec<Pattern>,
+    /// The context that was current at the first question. Later ones stay with it, whichever is current by then.
+    pub first_context: Option<String>,
+    pub kept: Kept,
 }
 
-/// The kubeconfig's context. It is connected only when needed, and once, since that may run a login plugin.
+/// The kubeconfig's context.
 pub struct Context {
     selected: Selected,
-    cluster: OnceCell<Cluster>,
+    kept: Kept,
     /// The records that are asked about are known to be of its cluster.
     is_recorded: bool,
 }
 
 impl Context {
-    fn new(selected: Selected) -> Self {
-        Self { selected, cluster: OnceCell::new(), is_recorded: false }
-    }
-
-    fn cluster(&self) -> Result<&Cluster> {
-        match self.cluster.get() {
-            Some(cluster) => Ok(cluster),
-            None => Cluster::connect(&self.selected).map(|cluster| self.cluster.get_or_init(|| cluster)),
-        }
+    fn cluster(&self) -> Result<Cluster> {
+        self.kept.cluster(&self.selected)
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -100,7 +93,7 @@ fn recording_nodes(archives: &Archives) -> Vec<String> {
 impl Location {
     /// `until` is the end of the period that will be asked about.
     pub fn open(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
-        let (archives, mut context) = self.find(until)?;
+        let (archives, mut context) = self.find(until).inspect_err(|_| self.kept.forget())?;
         if let Some(context) = &mut context {
             let authorities = context.selected.authorities();
             let is_its_own = |member: &Member| member.holds(&authorities) == Some(true);
@@ -114,13 +107,19 @@ impl Location {
         Ok((archives, context))
     }
 
+    fn context(&self) -> Result<Option<Context>> {
+        let context = self.kubeconfig.context.clone().or_else(|| self.first_context.clone());
+        let selected = Selection { context, ..self.kubeconfig.clone() }.load()?;
+        Ok(selected.map(|selected| Context { selected, kept: self.kept.clone(), is_recorded: false }))
+    }
+
     fn find(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
         if self.has_logs || (!self.data_dirs.is_empty() && !self.kubeconfig.names_a_cluster()) {
             // The store may be another cluster's, and needs no kubeconfig.
             let archives = self.choose(open_local(&self.data_dirs, until)?, Choice::Only)?;
-            return Ok((archives, self.kubeconfig.load().ok().flatten().map(Context::new)));
+            return Ok((archives, self.context().ok().flatten()));
         }
-        let Some(context) = self.kubeconfig.load()?.map(Context::new) else {
+        let Some(context) = self.context()? else {
             if let Some(folder) = import_store().filter(|_| !store::exists(store::AGENT_FOLDER.as_ref())) {
                 return Ok((self.choose(open_local(&[folder], until)?, Choice::Only)?, None));
             }
@@ -162,7 +161,7 @@ impl Location {
         let archives = self.choose(archives, choice)?;
         let server_count = match has_foreign(&archives) {
             true => ServerCount::OtherCluster,
-            false => count_servers(context.cluster()?, recording_nodes(&archives)),
+            false => count_servers(&context.cluster()?, recording_nodes(&archives)),
         };
         Ok(Archives { server_count, ..archives })
     }
@@ -172,12 +171,14 @@ impl Location {
         let agents = context.cluster().and_then(|cluster| cluster.agents(named));
         if let Ok(agents @ [_, ..]) = agents.as_deref() {
             let cluster = context.cluster()?;
-            let remotes = agents.iter().map(|agent| Box::new(Remote::new(cluster, agent.clone())) as Box<dyn Archive>);
+            let remotes = agents
+                .iter()
+                .map(|agent| Box::new(Remote::new(&cluster, &self.kept, agent.clone())) as Box<dyn Archive>);
             let mut archives = Archives::open(remotes.collect(), until)?;
             let authorities = context.selected.authorities();
             archives.choose_clusters(self.choice(Choice::Current(&authorities)), Kinship::OneCluster)?;
             let nodes = agents.iter().map(|agent| agent.node.clone()).collect();
-            return Ok(Archives { server_count: count_servers(cluster, nodes), ..archives });
+            return Ok(Archives { server_count: count_servers(&cluster, nodes), ..archives });
         }
 
         let mut folders = context.selected.default_folder().into_iter().chain([store::AGENT_FOLDER.into()]);
@@ -211,7 +212,7 @@ impl Location {
             Some(error) => Some(ServerCount::Failed(format!("only this machine's store was read: {error:#}"))),
             // A proxy's or a webhook's folder is named after its cluster, and its coverage says which servers it saw.
             None if folder != Path::new(store::AGENT_FOLDER) => Some(ServerCount::NotAskedFor),
-            None => match count_servers(context.cluster()?, recording_nodes(&archives)) {
+            None => match count_servers(&context.cluster()?, recording_nodes(&archives)) {
                 // With no authority to go by, the node's name can still show that the store is another's.
                 ServerCount::Counted(census) if is_the_clusters.is_none() => {
                     let is_here =

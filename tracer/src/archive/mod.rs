@@ -8,11 +8,13 @@ mod field;
 mod filter;
 mod find;
 mod follow;
+mod kept;
 mod local;
 mod merge;
 mod pattern;
 mod remote;
 mod sieve;
+mod slices;
 mod tally;
 
 use anyhow::Result;
@@ -25,9 +27,11 @@ pub use self::{
     filter::{Filter, Name, Type, allows},
     find::{Context, Location},
     follow::{News, Notice},
+    kept::Kept,
     merge::{Archives, Census, Lookup, Member, ServerCount, Silent},
     pattern::Pattern,
-    tally::{BUCKETS, By, GroupKey, Grouping, Row, Tally},
+    slices::Slices,
+    tally::{BUCKETS, By, GroupKey, Grouping, Lineage, Row, Tally},
 };
 use crate::{k8s::resources::Resource, record::Record};
 

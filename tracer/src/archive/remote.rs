@@ -1,6 +1,6 @@
 //! An agent in a cluster, as an archive.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Archive, Extent, Filter, Grouping, Order, Page, Row,
+    Archive, Extent, Filter, Grouping, Kept, Order, Page, Row,
     api::{
         self, Call,
         first_release::{self, OldExtent},
@@ -19,10 +19,13 @@ use super::{
 };
 use crate::{k8s::resources::Resource, record::Record};
 
+/// A call that fails later than this has met an agent that hangs, and not a tunnel that was closed.
+const QUICK_FAILURE: Duration = Duration::from_secs(5);
+
 pub struct Remote {
     cluster: Cluster,
     agent: Agent,
-    tunnel: Option<Tunnel>,
+    kept: Kept,
     /// Its pod may have been replaced since it was found.
     is_stale: bool,
     /// It is asked for more than is wanted, and the rest of the work is done here.
@@ -42,8 +45,8 @@ fn keep_readable<T: DeserializeOwned>(items: &mut Value) -> u64 {
 
 impl Remote {
     /// Sends nothing yet.
-    pub fn new(cluster: &Cluster, agent: Agent) -> Self {
-        Self { cluster: cluster.clone(), agent, tunnel: None, is_stale: false, is_first_release: false }
+    pub fn new(cluster: &Cluster, kept: &Kept, agent: Agent) -> Self {
+        Self { cluster: cluster.clone(), agent, kept: kept.clone(), is_stale: false, is_first_release: false }
     }
 
     fn send(&mut self, call: &Call) -> Result<Response<Bytes>> {
@@ -52,13 +55,16 @@ impl Remote {
             .header(header::CONTENT_TYPE, api::JSON)
             .body(serde_json::to_vec(call)?.into())?;
         let patience = api::PATIENCE + Duration::from_secs(5);
-        // A tunnel may have closed while it was idle, and no call changes anything.
-        let again = self.tunnel.take().and_then(|tunnel| tunnel.send(request.clone(), patience).ok());
-        let (tunnel, response) = match again {
-            Some(answered) => answered,
-            None => self.connect()?.send(request, patience)?,
-        };
-        self.tunnel = Some(tunnel);
+        let began = Instant::now();
+        let (tunnel, response) =
+            match self.kept.take_tunnel(&self.agent).map(|idle| idle.send(request.clone(), patience)) {
+                Some(Ok(answered)) => answered,
+                Some(Err(error)) if began.elapsed() > QUICK_FAILURE => return Err(error),
+                // A tunnel may have closed while it was idle, and no call changes anything.
+                Some(Err(_)) | None => self.connect()?.send(request, patience)?,
+            };
+        self.is_stale = true;
+        self.kept.leave_tunnel(&self.agent, tunnel);
         Ok(response)
     }
 

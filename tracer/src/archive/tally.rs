@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Filter;
+use super::{Filter, Slices};
 use crate::{
     k8s,
-    record::{ObjectKey, Op, Record, Request, Time, User},
+    record::{Effect, ObjectKey, Op, Owner, Record, Request, Time, User},
 };
 
 pub const BUCKETS: usize = 20;
@@ -45,14 +45,32 @@ pub enum By {
     FieldManager,
     Refusal,
     Person,
+    Action,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Grouping {
     pub by: Vec<By>,
     /// The period that the buckets divide.
     pub from: Time,
     pub to: Time,
+    /// With more than zero, each row is also counted in this many slices of the period.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub slices: u16,
+    /// Each row says whose its object is. That needs the object's type and name among `by`.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub with_lineage: bool,
+}
+
+/// An object's uid and its managing owner, as one write showed them.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Lineage {
+    /// When that write arrived.
+    pub time: Time,
+    pub uid: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
 }
 
 /// A value that is unknown or does not apply is empty.
@@ -79,6 +97,11 @@ pub struct Row {
     /// The topmost owner of the pod in its key, such as `Deployment/web`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<String>,
+    /// These two are given only if the grouping asks for them.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub slices: Slices,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Box<Lineage>>,
 }
 
 #[derive(Default)]
@@ -102,6 +125,7 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
             let named = request?.users().filter_map(User::person).last();
             named.or(request?.user.as_ref().map(|user| user.name.as_str()))?.into()
         }
+        By::Action => object.map_or_else(|| record.verdict(), |key| record.verdict_on(key)).action.word().into(),
         By::Verb => request?.verb.to_string(),
         By::Resource => {
             object.map(|key| k8s::qualified(ObjectKey::stored_group(&key.group, &key.resource), &key.resource))?
@@ -129,10 +153,40 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
 }
 
 impl Grouping {
-    /// A later time never has an earlier bucket.
-    pub(super) fn bucket(&self, time: Time) -> usize {
+    /// For a question that does not ask when.
+    pub fn untimed(by: Vec<By>) -> Self {
+        Self { by, from: Time(0), to: Time(0), slices: 0, with_lineage: false }
+    }
+
+    /// Which of so many equal parts of the period a time is in. A later time never has an earlier one.
+    fn part(&self, time: Time, parts: usize) -> usize {
         let share = time.since(self.from).as_secs_f64() / self.to.since(self.from).as_secs_f64();
-        ((share * BUCKETS as f64) as usize).min(BUCKETS - 1)
+        ((share * parts as f64) as usize).min(parts - 1)
+    }
+
+    pub(super) fn bucket(&self, time: Time) -> usize {
+        self.part(time, BUCKETS)
+    }
+
+    /// `None` unless slices are asked for.
+    pub(super) fn slice(&self, time: Time) -> Option<u16> {
+        (self.slices > 0).then(|| self.part(time, self.slices.into()) as u16)
+    }
+}
+
+impl Lineage {
+    /// `None` if the write did not show the object's owners.
+    pub fn of(record: &Record, effect: &Effect) -> Option<Self> {
+        let owner = effect.manager().cloned();
+        (!effect.lacks_owners()).then(|| Self { time: record.time(), uid: effect.uid.clone(), owner })
+    }
+
+    /// That of the object of the group with this key, by one of the group's records.
+    pub(super) fn in_group(record: &Record, key: &GroupKey) -> Option<Box<Self>> {
+        let is_own = |effect: &&Effect| {
+            [By::Name, By::Resource].iter().all(|by| value(*by, record, Some(&effect.object)).as_ref() == key.get(by))
+        };
+        Self::of(record, record.all_effects().filter(is_own).last()?).map(Box::new)
     }
 }
 
@@ -145,6 +199,12 @@ impl Row {
         self.admitted_creates += other.admitted_creates;
         self.admitted_deletes += other.admitted_deletes;
         self.buckets.iter_mut().zip(other.buckets).for_each(|(sum, count)| *sum += count);
+        if other.slices.iter().len() > 0 {
+            self.slices.merge(&other.slices);
+        }
+        if other.lineage.as_ref().map(|own| own.time) > self.lineage.as_ref().map(|own| own.time) {
+            self.lineage.clone_from(&other.lineage);
+        }
     }
 }
 
@@ -165,6 +225,9 @@ impl Tally {
             let row = groups.entry(key(Some(&effect.object))).or_default();
             row.created += u64::from(effect.op == Op::Created);
             row.deleted += u64::from(k8s::deletion::is_chosen(record, index) && deleted.insert(&effect.object));
+            if grouping.with_lineage {
+                row.lineage = Lineage::of(record, effect).map(Box::new);
+            }
         }
         if groups.is_empty() {
             let asked = record.request().and_then(|request| Some(request.object.as_ref()?.key()));
@@ -174,13 +237,19 @@ impl Tally {
             let count = |op| u64::from(admitted.map(|effect| effect.op).or(claimed) == Some(op));
             let row =
                 Row { admitted_creates: count(Op::Created), admitted_deletes: count(Op::Deleted), ..Row::default() };
-            groups.insert(key(asked.as_ref()), row);
+            let key = key(asked.as_ref());
+            let lineage = if grouping.with_lineage { Lineage::in_group(record, &key) } else { None };
+            groups.insert(key, Row { lineage, ..row });
         }
         let bucket = grouping.bucket(record.time());
         for (key, mut row) in groups {
             row.count = record.count();
             row.buckets[bucket] = row.count;
-            self.0.entry(key).or_default().add(&row);
+            let sum = self.0.entry(key).or_default();
+            sum.add(&row);
+            if let Some(slice) = grouping.slice(record.time()) {
+                sum.slices.add(slice, row.count);
+            }
         }
     }
 

@@ -6,6 +6,8 @@ mod capture;
 mod complete;
 #[cfg(feature = "ebpf")]
 mod doctor;
+mod filters;
+mod given;
 mod import;
 mod kubeconfig;
 mod log;
@@ -13,8 +15,10 @@ mod output;
 mod proxy;
 mod query;
 mod question;
+mod report;
 mod targets;
 mod times;
+mod ui;
 mod values;
 mod webhook;
 
@@ -41,7 +45,8 @@ use crate::{k8s::resources, kubeconfig::oidc, query::question::BadQuestion, rend
   whodid proxy                  record a dev cluster, without root
   whodid secret/app-secret      who created, changed and deleted it?
   whodid import audit.log       or answer from an audit log
-  whodid changes --since 10m    what changed, and who started it?")]
+  whodid changes --since 10m    what changed, and who started it?
+  whodid ui                     see it all in the browser")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -54,6 +59,7 @@ enum Command {
     Log(log::Log),
     Top(query::Top),
     Helm(query::Helm),
+    Ui(ui::Args),
     #[cfg(all(feature = "ebpf", target_os = "linux"))]
     Agent(agent::Args),
     Proxy(proxy::Args),
@@ -100,7 +106,7 @@ pub fn main(name: &'static str) -> ExitCode {
     let messages =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     tracing_subscriber::registry().with(messages).with(Targets::new().with_target("whodid", Level::INFO)).init();
-    match run(cli.command) {
+    match run(cli.command, name) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -141,17 +147,18 @@ fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
-fn run(command: Command) -> Result<()> {
+fn run(command: Command, program: &str) -> Result<()> {
     match command {
-        Command::History(args) => args.run(),
+        Command::History(args) => args.run(program),
         Command::Version => Ok(io::stdout().write_all(Cli::command().render_version().as_bytes())?),
         Command::OidcToken { file, user } => {
             Ok(writeln!(io::stdout(), "{}", oidc::Home { file, user }.exec_credential()?)?)
         }
-        Command::Changes(args) => args.run(),
+        Command::Changes(args) => args.run(program),
         Command::Log(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Helm(args) => args.run(),
+        Command::Ui(args) => args.run(program),
         Command::Completions { shell } => {
             let mut script = vec![];
             clap_complete::generate(shell, &mut Cli::command(), "whodid", &mut script);

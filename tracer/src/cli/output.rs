@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anstream::AutoStream;
 use anyhow::Result;
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::PossibleValue};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::render::{answers::Screen, timeline::Detail};
@@ -16,6 +16,27 @@ pub enum AnswerFormat {
     Wide,
     Json,
     Yaml,
+}
+
+/// The forms of `history` and `changes`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ShownFormat {
+    Printed(AnswerFormat),
+    Html,
+}
+
+impl ValueEnum for ShownFormat {
+    fn value_variants<'a>() -> &'a [Self] {
+        use AnswerFormat::{Json, Text, Wide, Yaml};
+        &[Self::Printed(Text), Self::Printed(Wide), Self::Printed(Json), Self::Printed(Yaml), Self::Html]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        match self {
+            Self::Printed(format) => format.to_possible_value(),
+            Self::Html => Some(PossibleValue::new("html").help("One file to share, which works offline")),
+        }
+    }
 }
 
 #[derive(clap::Args)]

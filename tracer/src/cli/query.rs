@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::{
     log::StreamFormat,
-    output::{AnswerFormat, Printed, Tail},
+    output::{AnswerFormat, Printed, ShownFormat, Tail},
     question::{Need, QuestionArgs},
+    report::Report,
     values::one_of,
 };
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     query::{
         changes, helm,
         history::{self, Subject},
-        question::{Asked, Target},
+        question::{Asked, BadQuestion, Target},
         top,
     },
     render::json::{self, HistoryWriter},
@@ -31,8 +32,8 @@ struct Shown {
     /// After the answer, print new requests as they come, as `log -f` does
     #[arg(short, long, short_alias = 'f', alias = "follow", conflicts_with_all = ["until", "audit_log"])]
     watch: bool,
-    #[command(flatten)]
-    printed: Printed,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: ShownFormat,
 }
 
 /// Who created, changed and deleted an object, what they changed, and why
@@ -58,6 +59,7 @@ pub struct History {
 #[command(after_help = "Examples:
   whodid changes -n shop --since 10m
   whodid changes --humans --since today
+  whodid changes -n shop --since 09:30 --until 10:30 -o html > incident.html
   whodid changes deploy --field 'containers[*].image'")]
 pub struct Changes {
     /// Only what changed these objects, or led to that
@@ -104,8 +106,21 @@ pub struct Helm {
 }
 
 impl Shown {
+    /// `None` for a report.
+    fn printed(&self) -> Result<Option<Printed>, BadQuestion> {
+        match self.output {
+            ShownFormat::Printed(output) => Ok(Some(Printed { output })),
+            ShownFormat::Html if self.watch => Err(BadQuestion(
+                "a report is one file, and cannot follow; leave out --watch, or try `whodid ui`".into(),
+            )),
+            ShownFormat::Html => Ok(None),
+        }
+    }
+}
+
+impl Printed {
     fn stream_format(&self) -> StreamFormat {
-        match self.printed.output {
+        match self.output {
             AnswerFormat::Text => StreamFormat::Text,
             AnswerFormat::Wide => StreamFormat::Wide,
             AnswerFormat::Json => StreamFormat::Json,
@@ -136,6 +151,12 @@ impl Inquiry {
         targets.iter().map(inquiry).collect()
     }
 
+    fn answer(&self, asked: &mut Asked) -> Result<history::History> {
+        let mut answer = history::history(asked, &self.subject, &self.filter, |_| Ok(()))?;
+        answer.hints.extend(self.hints.iter().cloned());
+        Ok(answer)
+    }
+
     fn write_json(&self, asked: &mut Asked, out: &mut dyn Write, tail: Option<usize>) -> Result<()> {
         let mut json = HistoryWriter::new(out);
         let mut latest = VecDeque::new();
@@ -152,16 +173,20 @@ impl Inquiry {
 }
 
 impl History {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, program: &str) -> Result<()> {
+        let (printed, report) = (self.shown.printed()?, Report::new(program, &self.question.given, self.shown.all));
         let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::of(&targets))?;
         let inquiries = Inquiry::all(&mut asked, &targets)?;
-        let Shown { all, tail, printed, watch } = &self.shown;
+        let Shown { all, tail, watch, .. } = &self.shown;
+        let Some(printed) = printed else {
+            let answers = inquiries.iter().map(|inquiry| Ok((&inquiry.filter, inquiry.answer(&mut asked)?)));
+            return report.histories(answers.collect::<Result<_>>()?, tail.count());
+        };
         if printed.is_text() {
             let mut screen = printed.screen(*all, tail.count());
-            for (index, Inquiry { subject, filter, hints }) in inquiries.iter().enumerate() {
-                let mut answer = history::history(&mut asked, subject, filter, |_| Ok(()))?;
-                answer.hints.extend(hints.iter().cloned());
+            for (index, inquiry) in inquiries.iter().enumerate() {
+                let answer = inquiry.answer(&mut asked)?;
                 if inquiries.len() > 1 {
                     screen.title(&answer.object, index == 0)?;
                 }
@@ -183,7 +208,7 @@ impl History {
         }
         let types = inquiries.iter().flat_map(|inquiry| inquiry.filter.types.clone()).collect();
         let any = Filter { types, namespaces: vec![], ..asked.filter };
-        self.shown.stream_format().follow(asked.archives, &any, false, |record| {
+        printed.stream_format().follow(asked.archives, &any, false, |record| {
             let is_folded = !all && !any.asks_for_routine() && printed.is_text() && changes::is_only_routine(record);
             !is_folded && inquiries.iter().any(|inquiry| inquiry.filter.matches(record))
         })
@@ -191,14 +216,16 @@ impl History {
 }
 
 impl Changes {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, program: &str) -> Result<()> {
+        let (printed, report) = (self.shown.printed()?, Report::new(program, &self.question.given, self.shown.all));
         let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::of(&targets))?;
         let each = asked.about_objects(&targets)?;
         let mut asked = asked.about_changes()?;
-        let Shown { all, tail, printed, watch } = &self.shown;
+        let Shown { all, tail, watch, .. } = &self.shown;
         let mut answer = changes::changes(&mut asked.archives, &asked.filter, &each, *all)?;
         answer.hints.extend(asked.hints);
+        let Some(printed) = printed else { return report.changes(&asked.filter, &answer, &self.objects, tail.count()) };
         match printed.is_text() {
             true => printed.screen(*all, tail.count()).changes(&answer)?,
             false => printed.data(|out| Ok(json::changes(out, &answer, tail.count())?))?,
@@ -206,7 +233,7 @@ impl Changes {
         if !watch {
             return Ok(());
         }
-        self.shown.stream_format().follow(asked.archives, &asked.filter, false, |record| {
+        printed.stream_format().follow(asked.archives, &asked.filter, false, |record| {
             crate::archive::allows(&each, |own| own.matches(record))
                 && changes::is_news(record, *all || asked.filter.asks_for_routine())
         })

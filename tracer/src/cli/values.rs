@@ -62,7 +62,7 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 
 pub fn loopback(text: &str) -> Result<SocketAddr, String> {
     let address = Some(address(text)?).filter(|address| address.ip().is_loopback());
-    address.ok_or_else(|| "it has no authentication, so it must be on loopback, such as 127.0.0.1:9465".into())
+    address.ok_or_else(|| "it is only for this machine, so it must be on loopback, such as 127.0.0.1:9465".into())
 }
 
 pub fn size(text: &str) -> Result<u64, String> {

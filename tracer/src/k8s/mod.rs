@@ -6,6 +6,7 @@ pub mod authority;
 pub mod deletion;
 pub mod request_info;
 pub mod resources;
+pub mod routine;
 pub mod status;
 pub mod storage_key;
 pub mod uri;

@@ -51,6 +51,11 @@ impl Selection {
         self.kubeconfig.is_some() || self.context.is_some() || self.cluster.is_some() || self.server.is_some()
     }
 
+    /// The context that is meant now, if there is one.
+    pub fn context_name(&self) -> Option<String> {
+        self.context.clone().or_else(|| Some(Merged::read(&self.paths()).ok()?.current_context()?.into()))
+    }
+
     /// As for kubectl, only a file that is named by the flag has to exist.
     fn paths(&self) -> Vec<PathBuf> {
         let mut paths: Vec<_> = match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {

@@ -237,8 +237,23 @@ impl Entries {
 /// The filters on callers choose by who asked, and the others by any write of an entry or of its followers.
 /// `objects` narrows that further to what any one of them selects, if there are any.
 pub fn changes(archives: &mut Archives, asked: &Filter, objects: &[Filter], shows_all: bool) -> Result<Changes> {
+    among(archives, &looked_at(asked), asked, objects, shows_all)
+}
+
+/// Selects the writes that may have followed from a matching one, or led to it.
+pub(super) fn looked_at(asked: &Filter) -> Filter {
+    Filter { without_routine: asked.without_routine, ..asked.without_callers() }.doing(&Action::CHANGES)
+}
+
+/// As [`changes`], for only the writes that `read` selects.
+pub(super) fn among(
+    archives: &mut Archives,
+    read: &Filter,
+    asked: &Filter,
+    objects: &[Filter],
+    shows_all: bool,
+) -> Result<Changes> {
     let is_by_object = !asked.types.is_empty() || !asked.names.is_empty();
-    let read = asked.without_callers().doing(&Action::CHANGES);
     let of_writes = Filter {
         actions: asked.actions.clone(),
         fields: asked.fields.clone(),
@@ -249,8 +264,8 @@ pub fn changes(archives: &mut Archives, asked: &Filter, objects: &[Filter], show
     let mut folded = Folded::default();
     let mut window = Window::default();
     let by_callers = |event: &Event| asked.has_caller(&event.record);
-    log::stored(archives, &read, |record| {
-        let mut events = Event::all_in(&Arc::new(record), &read);
+    log::stored(archives, read, |record| {
+        let mut events = Event::all_in(&Arc::new(record), read);
         let is_named = |own: &Filter, event: &Event| {
             own.types.iter().any(|ty| ty.is(&event.object.group, &event.object.resource))
                 && own.names.iter().any(|name| name.matches(&event.object.name))

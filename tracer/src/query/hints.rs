@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     archive::{Archives, By, Filter, Grouping, Name, Pattern},
     k8s,
-    record::{Action, Effect, Time, Verb},
+    record::{Action, Effect, Verb},
 };
 
 const MOST_NAMES: usize = 5;
@@ -80,13 +80,13 @@ pub fn near(asked: &str, known: impl IntoIterator<Item = String>) -> Vec<String>
 /// The names among the latest records of the types and namespaces asked for.
 pub fn recent_names(archives: &mut Archives, filter: &Filter) -> Result<Vec<String>> {
     let objects = Filter { names: vec![], ..filter.without_callers().between(None, None) };
-    let grouping = Grouping { by: vec![By::Name], from: Time(0), to: Time(0) };
+    let grouping = Grouping::untimed(vec![By::Name]);
     Ok(archives.newest_groups(&objects, &grouping)?.into_iter().flat_map(|row| row.key.into_values()).collect())
 }
 
 /// Every value that the matching records have for one key.
 pub fn distinct(archives: &mut Archives, filter: &Filter, by: By) -> Result<Vec<String>> {
-    let grouping = Grouping { by: vec![by], from: Time(0), to: Time(0) };
+    let grouping = Grouping::untimed(vec![by]);
     let found = parking_lot::Mutex::new(BTreeSet::new());
     archives
         .tally(filter, &grouping, |rows| found.lock().extend(rows.into_iter().flat_map(|row| row.key.into_values())))?;

@@ -54,6 +54,7 @@ pub struct Question {
     pub users: Vec<String>,
     pub excluded_users: Vec<String>,
     pub humans: bool,
+    pub without_routine: bool,
     pub fields: Vec<FieldPattern>,
     pub verbs: Vec<Verb>,
     pub actions: Vec<Action>,
@@ -205,6 +206,7 @@ impl Question {
             users: user_patterns(&self.users),
             excluded_users: user_patterns(&self.excluded_users),
             humans: self.humans,
+            without_routine: self.without_routine,
             fields: self.fields.clone(),
             verbs: self.verbs.clone(),
             actions: self.actions.iter().copied().flat_map(with_near_actions).collect(),
@@ -246,6 +248,10 @@ impl Question {
         let mut asked =
             Asked { archives, filter, hints, context, all_namespaces: self.all_namespaces, has_only_global_types };
         self.resources.iter().try_for_each(|text| asked.add_type(text))?;
+        let is_status = |ty: &Type| ty.subresource.as_deref() == Some("status");
+        if self.without_routine && !self.resources.is_empty() && asked.filter.types.iter().all(is_status) {
+            refuse!("--no-routine leaves out the status writes that --resource asks for; leave one of them out");
+        }
         Ok(asked)
     }
 }
@@ -304,8 +310,7 @@ impl Asked {
 
     /// Finishes a question about what was changed.
     pub fn about_changes(self) -> Result<Self> {
-        let has_success = (200..300).any(|status| self.filter.allows_status(status));
-        if !has_success || !crate::archive::allows(&self.filter.actions, |action| action.is_change()) {
+        if !self.filter.may_match_a_change() {
             refuse!("`changes` lists only what was changed, so this --status or --action can match nothing; try `log`");
         }
         self.about_requests()

@@ -93,7 +93,7 @@ impl Sums {
 
 /// Gives each of the first rows the workload of its pod, where only one service account has called from a pod of that name.
 fn add_workloads(archives: &mut Archives, filter: &Filter, rows: &mut [Row]) -> Result<()> {
-    let grouping = Grouping { by: vec![By::User, By::Pod], from: Time(0), to: Time(0) };
+    let grouping = Grouping::untimed(vec![By::User, By::Pod]);
     let accounts = Filter { users: vec![Pattern::parse("system:serviceaccount:*")], ..filter.clone() };
     let callers: BTreeSet<_> = archives.newest_groups(&accounts, &grouping)?.into_iter().map(|row| row.key).collect();
     let mut causes = Causes::new(archives, None);
@@ -112,7 +112,12 @@ fn add_workloads(archives: &mut Archives, filter: &Filter, rows: &mut [Row]) -> 
 }
 
 /// Each archive counts its own records, unless a request may be in a capture's and in a log's.
-fn tally(archives: &mut Archives, filter: &Filter, grouping: &Grouping, add: impl Fn(Vec<Row>) + Sync) -> Result<()> {
+pub(super) fn tally(
+    archives: &mut Archives,
+    filter: &Filter,
+    grouping: &Grouping,
+    add: impl Fn(Vec<Row>) + Sync,
+) -> Result<()> {
     if !twins::are_possible(archives) {
         return archives.tally(filter, grouping, add);
     }
@@ -127,7 +132,7 @@ fn tally(archives: &mut Archives, filter: &Filter, grouping: &Grouping, add: imp
 pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
     let period = Coverage::of(archives, filter, Claim::Requests);
     let to = filter.until.unwrap_or(Time::MAX).min(archives.present());
-    let grouping = Grouping { by: by.to_vec(), from: period.from.max(period.kept_since), to };
+    let grouping = Grouping { from: period.from.max(period.kept_since), to, ..Grouping::untimed(by.to_vec()) };
     let sums = Mutex::new(Sums::new(MOST_GROUPS));
     let add = |rows: Vec<Row>| rows.into_iter().for_each(|row| sums.lock().add(row));
     // A full store keeps lesser records from before its history begins, and they would falsify the rates.

@@ -2,13 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use crate::k8s::{
     self,
     resources::{BUILT_IN, Resource},
 };
 use crate::record::ObjectKey;
+
+/// A text names no type, or several. The cluster may come to have it, so it is no wrong usage.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownType(String);
+
+macro_rules! bail {
+    ($($message:tt)*) => {
+        return Err(UnknownType(format!($($message)*)).into())
+    };
+}
 
 pub struct Resolved {
     pub resource: Resource,
@@ -104,6 +115,12 @@ pub fn namesakes(text: &str, taken: &Resource, recorded: impl FnOnce() -> Vec<Re
     };
     let others = recorded().into_iter().filter(|other| is_other(other) && names(other).contains(&name));
     others.map(|other| k8s::qualified(&other.group, &other.plural)).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// The type that an owner reference names, among those that are built in or `recorded`.
+pub fn of_kind<'a>(group: &str, kind: &str, recorded: &'a [Resource]) -> Option<&'a Resource> {
+    let kind = kind.to_lowercase();
+    BUILT_IN.iter().chain(recorded).find(|known| known.group == group && names(known).contains(&kind))
 }
 
 fn names(resource: &Resource) -> Vec<String> {

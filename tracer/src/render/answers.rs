@@ -60,14 +60,8 @@ impl<W: Write> Screen<W> {
 
     /// Says which writes are folded, each kind as a count and a noun.
     fn folded(&mut self, kinds: &[(u64, &str)]) -> io::Result<()> {
-        let some: Vec<_> = kinds.iter().filter(|(count, _)| *count > 0).collect();
-        let (verb, pronoun) = match some[..] {
-            [] => return Ok(()),
-            [(1, _)] => ("is", "it"),
-            _ => ("are", "them"),
-        };
-        let what = words::all_of(some.iter().map(|(count, noun)| words::count(*count, noun)));
-        self.paragraph(Style::new(), &format!("{what} {verb} folded; --all shows {pronoun}."))
+        let Some((statement, pronoun)) = words::folded(kinds) else { return Ok(()) };
+        self.paragraph(Style::new(), &format!("{statement}; --all shows {pronoun}."))
     }
 
     /// Comes before each of several objects' answers.

@@ -18,8 +18,15 @@ use crate::{
     record::{Action, Outcome},
 };
 
-/// What one write did, such as `deployment web: spec.replicas 3 → 0`.
-fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
+/// What one write did, in three parts: `asked to change`, `deployment web` and `: spec.replicas 3 → 0`.
+pub struct Deed {
+    /// It is empty, or ends with a space.
+    pub verb: String,
+    pub object: String,
+    pub detail: String,
+}
+
+pub fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> Deed {
     let object = match with_namespace {
         // A collection was deleted, or the name was in a body that only an aggregated server read.
         _ if write.object.name.is_empty() => match &write.object.namespace[..] {
@@ -30,28 +37,26 @@ fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> String {
         false => words::one_object(&write.object),
     };
     if let Some(effect) = write.admitted() {
-        return format!(
-            "{} {object} (not confirmed){}",
-            words::asked(write),
-            fields::after_colon(effect, most_changes)
-        );
+        let detail = format!(" (not confirmed){}", fields::after_colon(effect, most_changes));
+        return Deed { verb: format!("{} ", words::asked(write)), object, detail };
     }
     let changes =
         write.effect().filter(|_| !write.action.is_deletion()).map(|effect| fields::in_a_line(effect, most_changes));
-    match (write.action, changes.unwrap_or_default()) {
-        _ if write.removed_finalizer() => format!("took the last finalizer off {object}"),
-        (Action::DeletionAsked, _) if write.outcome != Outcome::Stored => format!("asked to delete {object}"),
-        (Action::DeletionAsked, _) => format!("deleted {object}"),
-        (Action::Written, _) if write.creates() => format!("created {object}"),
-        (Action::Written, _) if write.subresource() == "scale" => format!("asked to scale {object}"),
-        (Action::Written, changes) if changes.is_empty() => format!("wrote to {object}"),
-        (action, changes) if changes.is_empty() => format!("{} {object}", action.word()),
-        (_, changes) => format!("{object}: {changes}"),
-    }
+    let verb = match (write.action, changes.unwrap_or_default()) {
+        _ if write.removed_finalizer() => "took the last finalizer off",
+        (Action::DeletionAsked, _) if write.outcome != Outcome::Stored => "asked to delete",
+        (Action::DeletionAsked, _) => "deleted",
+        (Action::Written, _) if write.creates() => "created",
+        (Action::Written, _) if write.subresource() == "scale" => "asked to scale",
+        (Action::Written, changes) if changes.is_empty() => "wrote to",
+        (action, changes) if changes.is_empty() => action.word(),
+        (_, changes) => return Deed { verb: String::new(), object, detail: format!(": {changes}") },
+    };
+    Deed { verb: format!("{verb} "), object, detail: String::new() }
 }
 
 /// Such as `upgrade of release shop to revision 2 (failed)`.
-fn helm_operation(entry: &Entry) -> Option<String> {
+pub fn helm_operation(entry: &Entry) -> Option<String> {
     let lead = entry.lead();
     let (release, revision) = helm::revision_in(&lead.object)?;
     let operation = lead.stored_or_admitted().and_then(helm::operation);
@@ -69,8 +74,8 @@ fn helm_operation(entry: &Entry) -> Option<String> {
     }
 }
 
-/// What the entry did, in one line.
-pub fn summary(entry: &Entry, with_namespace: bool, detail: Detail) -> String {
+/// The entry's writes that are worth naming, those that say most first.
+pub fn telling_writes(entry: &Entry) -> Vec<&Event> {
     let operation = helm_operation(entry);
     let mut writes: Vec<&Event> = vec![];
     for write in entry.writes.iter().filter(|write| operation.is_none() || helm::revision_in(&write.object).is_none()) {
@@ -86,9 +91,15 @@ pub fn summary(entry: &Entry, with_namespace: bool, detail: Detail) -> String {
     let has_values = |write: &Event| write.changes().iter().any(|change| change.from.is_some() && change.to.is_some());
     writes
         .sort_by_cached_key(|write| if has_values(write) { 0 } else { 1 + u8::from(passing.contains(&write.object)) });
+    writes
+}
+
+/// What the entry did, in one line.
+pub fn summary(entry: &Entry, with_namespace: bool, detail: Detail) -> String {
+    let (operation, writes) = (helm_operation(entry), telling_writes(entry));
     let (most_writes, most_changes) = if detail.wide { (20, usize::MAX) } else { (2, 2) };
-    let mut parts: Vec<_> =
-        writes.iter().take(most_writes).map(|write| deed(write, with_namespace, most_changes)).collect();
+    let deeds = writes.iter().take(most_writes).map(|write| deed(write, with_namespace, most_changes));
+    let mut parts: Vec<_> = deeds.map(|Deed { verb, object, detail }| format!("{verb}{object}{detail}")).collect();
     parts.extend(writes.len().checked_sub(most_writes).filter(|more| *more > 0).map(|more| format!("and {more} more")));
     match operation {
         Some(operation) if parts.is_empty() => operation,
@@ -97,14 +108,19 @@ pub fn summary(entry: &Entry, with_namespace: bool, detail: Detail) -> String {
     }
 }
 
-fn who(entry: &Entry) -> Cell {
+/// What began the entry, where that is not simply its caller.
+pub fn origin(entry: &Entry) -> Option<String> {
     match &entry.end {
-        End::Schedule(Some(job)) => format!("schedule of {}", causes::owner(job)).into(),
-        End::Autoscaler => "autoscaler".into(),
-        End::Expiry => "time to live".into(),
-        End::NotSeen(_) => format!("{} (cause not seen)", words::short_caller(&entry.lead().record)).into(),
-        End::Schedule(None) | End::Origin => Caller::of(&entry.lead().record, false).who,
+        End::Schedule(Some(job)) => Some(format!("schedule of {}", causes::owner(job))),
+        End::Autoscaler => Some("autoscaler".into()),
+        End::Expiry => Some("time to live".into()),
+        End::NotSeen(_) => Some(format!("{} (cause not seen)", words::short_caller(&entry.lead().record))),
+        End::Schedule(None) | End::Origin => None,
     }
+}
+
+fn who(entry: &Entry) -> Cell {
+    origin(entry).map_or_else(|| Caller::of(&entry.lead().record, false).who, Cell::from)
 }
 
 pub fn columns(changes: &Changes, entries: &[Entry], detail: Detail) -> Vec<Column> {

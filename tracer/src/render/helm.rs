@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Such as `superseded, had failed`.
-fn status(revision: &Revision) -> String {
+pub fn status(revision: &Revision) -> String {
     let had_failed = (revision.failed && revision.status != "failed").then_some("had failed");
     [revision.status.as_str()]
         .into_iter()
@@ -62,21 +62,27 @@ pub fn sentences(release: &Release) -> Vec<String> {
     text
 }
 
-struct Row<'a> {
+pub struct Row<'a> {
     install: usize,
     /// `None` for an uninstall.
-    revision: Option<&'a Revision>,
-    record: &'a Record,
+    pub revision: Option<&'a Revision>,
+    pub record: &'a Record,
 }
 
-/// Empty if there are no rows. With `tail`, only so many of the latest are given.
-pub fn columns(release: &Release, tail: Option<usize>) -> Vec<Column> {
+/// Oldest first.
+pub fn rows(release: &Release) -> Vec<Row<'_>> {
     let made =
         release.revisions.iter().map(|made| Row { install: made.install, revision: Some(made), record: &made.record });
     let ended = release.uninstalls.iter().map(|end| Row { install: end.install, revision: None, record: &end.record });
     // The sort is stable, so each install's end comes after its revisions.
     let mut rows: Vec<_> = made.chain(ended).collect();
     rows.sort_by_key(|row| row.install);
+    rows
+}
+
+/// Empty if there are no rows. With `tail`, only so many of the latest are given.
+pub fn columns(release: &Release, tail: Option<usize>) -> Vec<Column> {
+    let mut rows = rows(release);
     rows.drain(..rows.len().saturating_sub(tail.unwrap_or(usize::MAX)));
     let callers: Vec<_> = rows.iter().map(|row| Caller::of(row.record, false)).collect();
     let numbers = rows.iter().map(|row| row.revision.map_or("uninstalled".into(), |made| made.revision.to_string()));

@@ -32,7 +32,7 @@ pub fn related(RelatedFight { object, fight: theirs }: &RelatedFight) -> String 
 }
 
 /// `other` names the object, if it is not the one asked about.
-fn fight(fight: &Fight, other: Option<&str>) -> String {
+pub fn fight(fight: &Fight, other: Option<&str>) -> String {
     let [a, b] = fight.users.each_ref().map(|user| user_name(user));
     let parties = match (&fight.pods, &fight.managers) {
         (Some([one, two]), _) => format!("the pods {one} and {two}, both as {a},"),
@@ -51,7 +51,7 @@ fn fight(fight: &Fight, other: Option<&str>) -> String {
     format!("{parties} are fighting over {over}, with {} changes in {} ({rate}).{doubt}", fight.changes, span(during))
 }
 
-fn burst(burst: &Burst) -> String {
+pub fn burst(burst: &Burst) -> String {
     let spread = if burst.namespaces > 1 { format!(" in {} namespaces", burst.namespaces) } else { String::new() };
     // "Within" is an upper bound, so a part of a second counts as a whole one.
     let during = span(Duration::from_secs(burst.to.since(burst.from).as_secs() + 1));
@@ -73,7 +73,7 @@ fn burst(burst: &Burst) -> String {
     format!("a burst. {who} {verb} {} {}{spread} within {during}.{here}", burst.objects, burst.resource)
 }
 
-fn schedule(Period { of, count, seconds, last }: &Period) -> String {
+pub fn schedule(Period { of, count, seconds, last }: &Period) -> String {
     let which = if *count == 2 { "Both".into() } else { format!("The last {count}") };
     let is_daily = (seconds + 300) % 86_400 <= 600 && *seconds > 300;
     let at = if is_daily { format!(" at {},", zone::local(*last).strftime("%H:%M")) } else { String::new() };

@@ -82,7 +82,7 @@ fn request_line(record: &Record, request: &Request, most_changes: usize) -> Stri
 }
 
 /// What came of a request, where the status does not say it.
-fn result(record: &Record, request: &Request) -> Option<String> {
+pub(super) fn result(record: &Record, request: &Request) -> Option<String> {
     let is_on_own_object = |effect: &Effect| request.object.as_ref().is_some_and(|object| object.names(&effect.object));
     match (request.stored(), request.possible_effects.as_slice()) {
         _ if let Some(effect) = request.admitted() => {

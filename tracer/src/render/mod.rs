@@ -1,4 +1,4 @@
-//! Turns records and answers into text and JSON. All of an answer's English is made here.
+//! Turns records and answers into text, JSON and HTML. All of an answer's English is made here.
 
 pub mod answers;
 mod causes;
@@ -7,6 +7,7 @@ mod coverage;
 mod fields;
 mod helm;
 pub mod hints;
+pub mod html;
 mod inferences;
 pub mod json;
 pub mod line;

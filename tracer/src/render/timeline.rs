@@ -59,7 +59,7 @@ pub struct Caller {
 }
 
 /// The action's word, and what tells it from others of its kind.
-fn action(event: &Event) -> String {
+pub(super) fn action(event: &Event) -> String {
     let word = event.action.word();
     let Some(request) = event.request() else { return word.into() };
     let subresource = event.subresource();
@@ -170,7 +170,7 @@ fn fold_repeats(mut rest: &[(Time, Row)]) -> Vec<Shown> {
 }
 
 /// The events that are no routine, and how many status writes and conflicts that leaves out.
-fn unfolded(history: &History, detail: Detail) -> (Vec<&Event>, usize, usize) {
+pub(super) fn unfolded(history: &History, detail: Detail) -> (Vec<&Event>, usize, usize) {
     let is_about_status = |path: &str| path.starts_with("status");
     let fights_over_status = history
         .inferences

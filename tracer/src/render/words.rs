@@ -152,6 +152,17 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Such as `2 status updates and 1 conflict are folded`, and the pronoun for those. Each kind is a count and a noun.
+pub fn folded(kinds: &[(u64, &str)]) -> Option<(String, &'static str)> {
+    let some: Vec<_> = kinds.iter().filter(|(number, _)| *number > 0).collect();
+    let (verb, pronoun) = match some[..] {
+        [] => return None,
+        [(1, _)] => ("is", "it"),
+        _ => ("are", "them"),
+    };
+    Some((format!("{} {verb} folded", all_of(some.iter().map(|(number, noun)| count(*number, noun)))), pronoun))
+}
+
 /// Such as `deployment`. A custom type's singular is not recorded, so it keeps its plural and its group.
 pub fn kind(key: &ObjectKey) -> String {
     let built_in = k8s::resources::built_in(&key.group, &key.resource);

@@ -98,6 +98,7 @@ pub fn widen(filter: &Filter) -> Filter {
         clusters: vec![],
         excluded_users: vec![],
         humans: false,
+        without_routine: false,
         fields: vec![],
         families: vec![],
         lacking_changes: false,

@@ -1,14 +1,14 @@
 //! Serves a store's query API.
 
 use std::{
-    net::{IpAddr, SocketAddr, TcpListener},
+    net::{SocketAddr, TcpListener},
     path::Path,
     sync::mpsc::{self, Receiver, SyncSender},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-use http::{Method, Request, StatusCode, header, uri::Authority};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use tokio::{
@@ -19,7 +19,7 @@ use tokio::{
 use super::{Call, JSON, PATH, PATIENCE, first_release::OldExtent};
 use crate::{
     archive::{Archive, Order, extent::LOOK_AGAIN, local::Local},
-    plain_http::{self, Response},
+    plain_http::{self, Response, is_loopback},
     shutdown::Shutdown,
 };
 
@@ -169,11 +169,4 @@ async fn read_call(request: Request<Incoming>) -> Result<Call, CallError> {
         return Err(too_large(format!("{MOST_VALUES} values")));
     }
     Ok(call)
-}
-
-fn is_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-    })
 }

@@ -16,7 +16,7 @@ const WEBHOOK: &str = "webhook";
 /// Whoever can run a pod with the label can make up records, so these come before all others.
 const USUAL_NAMESPACES: [&str; 2] = ["whodid", "kube-system"];
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Agent {
     pub node: String,
     pub(super) namespace: String,

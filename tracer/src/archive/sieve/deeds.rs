@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::numbered::Numbered;
 use crate::{
     archive::{By, Filter, GroupKey, Grouping, Name, Pattern, Row, Tally},
-    record::{Time, User},
+    record::User,
     store::shape::{self, STAND_IN},
 };
 
@@ -68,7 +68,7 @@ impl Deed {
 impl Deeds {
     /// Neither `filter` nor `by` goes by callers or by time.
     pub fn new(filter: Filter, by: Vec<By>) -> Self {
-        let grouping = Grouping { by, from: Time(0), to: Time(0) };
+        let grouping = Grouping::untimed(by);
         Self { filter, grouping, shapes: Numbered::default(), judged: vec![], keys: Numbered::default() }
     }
 

@@ -64,7 +64,7 @@ fn column_of(by: By) -> Column {
         By::User | By::Person | By::Pod | By::Cert => Column::Identity,
         By::UserAgent | By::SourceIp | By::Cluster => Column::Sender,
         By::Verb | By::Resource | By::Version | By::Status | By::FieldManager | By::Refusal => Column::Shape,
-        By::Namespace | By::Name | By::NamePrefix => Column::Shape,
+        By::Action | By::Namespace | By::Name | By::NamePrefix => Column::Shape,
     }
 }
 
@@ -75,10 +75,11 @@ impl<'a> Judge<'a> {
         #[rustfmt::skip]
         let Filter {
             users, excluded_users, humans, user_agents, source_ips, clusters, verbs, types, namespaces, names, statuses,
-            actions, since: _, until: _, fields: _, families: _, lacking_changes: _,
+            actions, without_routine, since: _, until: _, fields: _, families: _, lacking_changes: _,
         } = filter.clone();
         let of = |column| by.iter().copied().filter(|by| column_of(*by) == column).collect();
-        let of_deeds = Filter { verbs, types, namespaces, names, statuses, actions, ..Filter::default() };
+        let of_deeds =
+            Filter { verbs, types, namespaces, names, statuses, actions, without_routine, ..Filter::default() };
         let identities =
             Parts::new(Filter { users, excluded_users, humans, ..Filter::default() }, of(Column::Identity));
         let senders = Parts::new(Filter { user_agents, source_ips, clusters, ..Filter::default() }, of(Column::Sender));

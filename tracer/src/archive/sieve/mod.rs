@@ -12,7 +12,7 @@ use ahash::HashMap;
 use anyhow::Result;
 
 use self::judge::{Group, Judge};
-use super::{Cursor, Filter, Grouping, Page, Row, Tally};
+use super::{Cursor, Filter, Grouping, Lineage, Page, Row, Tally};
 use crate::{
     record::Time,
     store::{Place, Position, Reader, Sweep},
@@ -82,6 +82,8 @@ impl<'a> Sieve<'a> {
         self.sweep.with_names |= judge.groups_by_name();
         let (mut groups, mut rows) = (HashMap::<Group, usize>::default(), Vec::<Row>::new());
         let mut new_groups = vec![];
+        // The latest record of each row, since only a record's own row has its owners.
+        let mut latest = Vec::<Position>::new();
         let (mut others, mut unreadable, mut weight) = (Tally::default(), 0, 0);
         let mut next = Some(place);
         while let Some(place) = next {
@@ -97,10 +99,17 @@ impl<'a> Sieve<'a> {
                     let at = *groups.entry(group).or_insert_with(|| {
                         rows.push(Row::default());
                         new_groups.push(group);
+                        latest.push(position);
                         rows.len() - 1
                     });
                     let bucket = only_bucket.unwrap_or_else(|| grouping.bucket(position.time));
                     counts.add_to(&mut rows[at], bucket);
+                    if let Some(slice) = grouping.slice(position.time) {
+                        rows[at].slices.add(slice, 1);
+                    }
+                    if grouping.with_lineage {
+                        latest[at] = latest[at].max(position);
+                    }
                 })?;
                 for (group, row) in new_groups.drain(..).zip(&mut rows[known..]) {
                     row.key = judge.key(group);
@@ -118,6 +127,10 @@ impl<'a> Sieve<'a> {
             if is_full || Instant::now() > deadline {
                 break;
             }
+        }
+        for (row, position) in rows.iter_mut().zip(latest).filter(|_| grouping.with_lineage) {
+            let record = reader.at(&[position])?.pop().and_then(|entry| entry.record);
+            row.lineage = record.and_then(|record| Lineage::in_group(&record, &row.key));
         }
         rows.extend(others.into_rows());
         Ok(Page { items: rows, next: next.map(Cursor::from), unreadable })

@@ -158,6 +158,7 @@ impl Dice {
             users: self.few(user),
             excluded_users: self.few(user),
             humans: self.one_in(10),
+            without_routine: self.one_in(4),
             verbs: self.few(|dice| dice.pick(&VERBS).into()),
             types: self.few(|dice| {
                 let ObjectRef { group, version, resource, subresource, .. } = dice.object();
@@ -233,7 +234,8 @@ fn compare(folder: &Path, dice: &mut Dice, last_seq: i64, questions: usize) -> R
     for _ in 0..questions {
         let filter = dice.filter(&times);
         let by = (0..dice.below(4)).map(|_| dice.pick(By::VARIANTS)).collect();
-        let grouping = Grouping { by, from: dice.pick(&times[..50]), to: dice.pick(&times) };
+        let (from, to) = (dice.pick(&times[..50]), dice.pick(&times));
+        let grouping = Grouping { from, to, slices: dice.pick(&[0, 7, 500]), ..Grouping::untimed(by) };
         let matches: Vec<_> = all.iter().filter(|record| filter.matches(record)).collect();
         with_matches += usize::from(!matches.is_empty());
         let mut plain = Tally::default();

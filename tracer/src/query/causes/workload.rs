@@ -28,6 +28,12 @@ impl Causes<'_> {
         self.workload_of_pod(namespace, pod, user.pod_uid())
     }
 
+    /// The managing owner of the object with this uid, by its latest recorded write.
+    pub fn owner_of(&mut self, uid: &str) -> Result<Option<Owner>> {
+        let family = self.lookup.family(uid)?;
+        Ok(family.iter().rfind(|event| event.uid() == uid).and_then(|event| event.effect()?.manager().cloned()))
+    }
+
     /// With no `uid`, all pods that have had the name must have had one owner.
     pub fn workload_of_pod(&mut self, namespace: &str, pod: &str, uid: Option<&str>) -> Result<Option<Workload>> {
         let key =
@@ -39,11 +45,7 @@ impl Causes<'_> {
             managers.next_back().filter(|last| uid.is_some() || managers.all(|other| other.name == last.name)).cloned();
         let mut owners = vec![];
         while let Some(owner) = next.filter(|_| owners.len() < MOST_LEVELS) {
-            let family = self.lookup.family(&owner.uid)?;
-            next = family
-                .iter()
-                .rfind(|event| event.uid() == owner.uid)
-                .and_then(|event| event.effect()?.manager().cloned());
+            next = self.owner_of(&owner.uid)?;
             owners.push(owner);
         }
         Ok((!owners.is_empty()).then(|| Workload { namespace: namespace.into(), pod: pod.into(), owners }))

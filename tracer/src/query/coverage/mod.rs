@@ -131,7 +131,7 @@ impl Coverage {
         let writes = AtomicU64::new(0);
         if !filter.fields.is_empty() {
             let unread = Filter { fields: vec![], lacking_changes: true, ..filter.clone() };
-            let grouping = Grouping { by: vec![], from: Time(0), to: Time(0) };
+            let grouping = Grouping::untimed(vec![]);
             archives.tally(&unread, &grouping, |rows| {
                 writes.fetch_add(rows.iter().map(|row| row.count).sum(), Ordering::Relaxed);
             })?;

@@ -81,7 +81,10 @@ impl Scope<'_> {
             }
             Omission::LeaseRenewals => {
                 let actions = [Action::Updated, Action::Written, Action::NoChange, Action::DryRun];
-                filter.allows_status(200) && self.allows_any(&actions) && has_subresource(&[])
+                !filter.without_routine
+                    && filter.allows_status(200)
+                    && self.allows_any(&actions)
+                    && has_subresource(&[])
             }
         }
     }

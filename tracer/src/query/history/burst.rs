@@ -51,7 +51,7 @@ struct Write {
 }
 
 /// Whether its caller asked for it, and did not only report on another's write or finish it.
-fn is_asked_for(event: &Event) -> bool {
+pub fn is_asked_for(event: &Event) -> bool {
     let only_finishes = event.follows_deletion() || (event.action.is_deletion() && !event.chose_deletion());
     event.action.is_change() && !only_finishes && !event.is_status() && !event.is_echo(None)
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use self::{burst::Burst, story::Teller};
 pub use self::{
-    period::{Period, Repeated},
+    period::{Period, Repeated, period},
     story::{Attempt, Doubt, Headline, Story},
 };
 use super::{
@@ -243,7 +243,7 @@ pub fn history(
     let mut inferences = Inferences::default();
     let stories = match teller {
         Some(teller) => {
-            inferences.period = period::period(&events);
+            inferences.period = period(&events);
             inferences.fight = fight(&events);
             inferences.burst = burst::burst(&mut causes, &events)?;
             vec![teller.finish(&mut causes, key.clone(), filter)?]

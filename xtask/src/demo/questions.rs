@@ -5,15 +5,12 @@ use std::{thread, time::Duration};
 use anyhow::{Context, Result, ensure};
 use lab::{
     audit::text,
-    capture,
     objects::{PODS, SECRETS, secret},
     scene::{Mode, Scene},
     wait_for,
 };
 
 pub fn run() -> Result<()> {
-    capture::binary()?;
-    println!("Starting etcd, kube-apiserver and the controllers, with audit logging off.");
     if !lab::can_trace() {
         println!(
             "Without root there is no eBPF. This demo uses the proxy, which sees no changed fields and no causes."

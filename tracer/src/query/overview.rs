@@ -1,0 +1,131 @@
+//! What went on in a period: how much and when, who asked for which changes, and who was refused.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{
+    changes::{self, Changes},
+    coverage::{Claim, Coverage},
+    latest::{self, Tail},
+    span::{self, Span, Writer, WriterKind},
+};
+use crate::{
+    archive::{Archives, By, Filter, Row, Slices, allows},
+    record::{Action, Time},
+};
+
+pub const SLICES: u16 = 120;
+/// Each write in a page is followed back to its cause, which takes lookups.
+const WRITES_IN_PAGE: u64 = 1000;
+/// To find what followed from some callers' writes, everybody's are followed back. That is done for up to this many.
+const MOST_WRITES_TO_SEARCH: u64 = 5000;
+
+/// One layer of the chart of activity.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Layer {
+    By(WriterKind),
+    Refused,
+}
+
+pub struct Activity {
+    pub span: Span,
+    pub layers: BTreeMap<Layer, Slices>,
+    /// Each with its number of requests: people first, and then the busiest.
+    pub writers: Vec<(Writer, u64)>,
+    /// How many requests are in none of these, since there were too many callers to tell apart.
+    pub ungrouped: u64,
+}
+
+/// One page of what changed.
+pub struct LatestChanges {
+    pub changes: Changes,
+    pub tail: Tail,
+    /// The period has too many writes to search, so only the matching ones were read, and none that followed them.
+    pub is_only_of_matches: bool,
+}
+
+pub struct Overview {
+    pub activity: Activity,
+    /// `None` if the question can match no change.
+    pub latest: Option<LatestChanges>,
+    /// The largest first, by [`REFUSALS_BY`].
+    pub refusals: Vec<Row>,
+    /// How many requests the question leaves out as routine.
+    pub routine: u64,
+    pub coverage: Coverage,
+}
+
+pub const ACTIVITY_BY: [By; 3] = [By::User, By::Person, By::Action];
+pub const REFUSALS_BY: [By; 4] = [By::User, By::UserAgent, By::Status, By::Refusal];
+
+impl Overview {
+    /// Its own, and that of its changes.
+    pub fn coverages(&self) -> Vec<&Coverage> {
+        [&self.coverage].into_iter().chain(self.latest.as_ref().map(|latest| &latest.changes.coverage)).collect()
+    }
+}
+
+fn activity(archives: &mut Archives, filter: &Filter) -> Result<Activity> {
+    let span = Span::of(archives, filter);
+    let counts = span::count(archives, filter, &span.grouping(&ACTIVITY_BY, SLICES))?;
+    let mut layers = BTreeMap::<Layer, Slices>::new();
+    let mut writers = BTreeMap::<Writer, u64>::new();
+    for row in &counts.rows {
+        let writer = Writer::in_key(&row.key);
+        let is_refused = span::action_in(&row.key) == Action::Refused;
+        let layer = if is_refused { Layer::Refused } else { Layer::By(writer.kind()) };
+        layers.entry(layer).or_default().merge(&row.slices);
+        *writers.entry(writer).or_default() += row.count;
+    }
+    let mut writers: Vec<_> = writers.into_iter().collect();
+    writers.sort_by_key(|(writer, count)| (writer.kind(), std::cmp::Reverse(*count)));
+    Ok(Activity { span, layers, writers, ungrouped: counts.ungrouped })
+}
+
+/// `before` is where the page after this one began.
+fn latest_changes(archives: &mut Archives, asked: &Filter, before: Option<Time>, all: bool) -> Result<LatestChanges> {
+    let asked = asked.clone().between(asked.since, before.or(asked.until));
+    let mut read = changes::looked_at(&asked);
+    let mut matching = asked.clone().doing(&Action::CHANGES);
+    matching.actions.retain(|action| allows(&asked.actions, |own| own == action));
+    let is_narrowed = matching != read;
+    let mut tail = latest::tail(archives, &read, if is_narrowed { MOST_WRITES_TO_SEARCH } else { WRITES_IN_PAGE })?;
+    let is_only_of_matches = is_narrowed && tail.since.is_some();
+    if is_only_of_matches {
+        tail = latest::tail(archives, &matching, WRITES_IN_PAGE)?;
+        read = matching;
+    }
+    let since = tail.since.or(asked.since);
+    let changes = changes::among(archives, &Filter { since, ..read }, &Filter { since, ..asked }, &[], all)?;
+    Ok(LatestChanges { changes, tail, is_only_of_matches })
+}
+
+fn routine(archives: &mut Archives, filter: &Filter, shown: u64) -> Result<u64> {
+    if !filter.without_routine {
+        return Ok(0);
+    }
+    let with_routine = Filter { without_routine: false, ..filter.clone() };
+    Ok(Span::of(archives, filter).slices(archives, &with_routine, 1)?.total().saturating_sub(shown))
+}
+
+pub fn overview(archives: &mut Archives, asked: &Filter, before: Option<Time>, all: bool) -> Result<Overview> {
+    let deeds = span::about_deeds(asked);
+    let activity = activity(archives, &deeds)?;
+    let refusals = match activity.layers.contains_key(&Layer::Refused) {
+        true => {
+            let refused = asked.clone().doing(&[Action::Refused]);
+            span::count(archives, &refused, &activity.span.grouping(&REFUSALS_BY, 0))?.rows
+        }
+        false => vec![],
+    };
+    let latest = asked.may_match_a_change().then(|| latest_changes(archives, asked, before, all)).transpose()?;
+    let shown = activity.ungrouped + activity.layers.values().map(Slices::total).sum::<u64>();
+    Ok(Overview {
+        routine: routine(archives, &deeds, shown)?,
+        coverage: Coverage::with_fields(archives, &deeds, Claim::Requests)?,
+        activity,
+        latest,
+        refusals,
+    })
+}
