@@ -70,7 +70,7 @@ impl Browser {
             .env("TMPDIR", folder.path())
             .stdout(Stdio::null());
         let driver = Process::spawn(&mut command, &folder.path().join("driver.log"))?;
-        _ = rustls::crypto::ring::default_provider().install_default();
+        crate::pki::provider();
         let client = Client::builder().no_proxy().timeout(crate::PATIENCE).build()?;
         let root = format!("http://127.0.0.1:{port}");
         wait_until("ChromeDriver", || Ok(client.get(format!("{root}/status")).send().is_ok()))?;

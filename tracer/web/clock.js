@@ -15,6 +15,7 @@ const STEPS = [
 ];
 const MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const PIXELS_A_TICK = 96;
+const FEWEST_TICKS = 3;
 
 export class Clock {
   #format;
@@ -77,7 +78,7 @@ export class Clock {
    * @returns {{ time: number, label: string }[]}
    */
   ticks({ from, to }, width) {
-    const wanted = ((to - from) * PIXELS_A_TICK) / Math.max(width, PIXELS_A_TICK);
+    const wanted = (to - from) / Math.max(FEWEST_TICKS, width / PIXELS_A_TICK);
     const step = STEPS.find((own) => own >= wanted) ?? wanted;
     const offset = this.#offset(from);
     const ticks = [];

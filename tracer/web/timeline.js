@@ -15,6 +15,28 @@ const LONGEST_MILLIS = 3650 * 86_400_000;
 const SLACK = 4;
 const MARKS_IN_TOOLTIP = 3;
 
+/**
+ * The colour that each writer had in the last answer, by its label.
+ * @type {Map<string, string>}
+ */
+let lastColours = new Map();
+
+/**
+ * Swaps colours between writers, so that each keeps its own while the period moves.
+ * @param {Picture["writers"]} writers
+ */
+function keepColours(writers) {
+  const coloured = writers.filter((writer) => writer.colour !== "other");
+  const family = (/** @type {string} */ name) => name.split("-")[0];
+  for (const writer of coloured) {
+    const last = lastColours.get(writer.label);
+    if (last === undefined || family(last) !== family(writer.colour)) continue;
+    for (const other of coloured.filter((own) => own !== writer && own.colour === last)) other.colour = writer.colour;
+    writer.colour = last;
+  }
+  lastColours = new Map(coloured.map((writer) => [writer.label, writer.colour]));
+}
+
 export class Timeline {
   #picture;
   #lanes;
@@ -39,6 +61,7 @@ export class Timeline {
    */
   constructor(section, host) {
     this.#picture = /** @type {Picture} */ (JSON.parse(section.dataset.picture ?? ""));
+    keepColours(this.#picture.writers);
     this.#lanes = new Lanes(this.#picture);
     this.#host = host;
     this.#clock = new Clock(host.zone);
@@ -64,6 +87,7 @@ export class Timeline {
     }
     for (const item of all("[data-writer]", HTMLElement, section)) {
       const writer = Number(item.dataset.writer);
+      one(".swatch", HTMLElement, item).className = `swatch ${this.#picture.writers[writer]?.colour}`;
       for (const type of ["pointerenter", "focusin"]) item.addEventListener(type, () => this.#choose(writer));
       for (const type of ["pointerleave", "focusout"]) item.addEventListener(type, () => this.#choose(undefined));
     }

@@ -187,6 +187,11 @@ impl Filter {
         allows(&self.statuses, |(low, high)| (*low..=*high).contains(&status))
     }
 
+    /// Whether it chooses by anything but the period and the cluster.
+    pub(super) fn is_narrowed(&self) -> bool {
+        Self { clusters: vec![], ..self.clone() }.between(None, None) != Self::default()
+    }
+
     pub fn may_match_a_change(&self) -> bool {
         (200..300).any(|status| self.allows_status(status)) && allows(&self.actions, |action| action.is_change())
     }

@@ -122,8 +122,7 @@ impl Local {
 
     fn make_plan(&mut self, filter: &Filter, last_seq: i64) -> Result<Plan> {
         let start = self.start(filter)?;
-        let is_narrowed = Filter { clusters: vec![], ..filter.clone() }.between(None, None) != Filter::default();
-        let sieve = Sieve::new(filter, start, last_seq).filter(|_| is_narrowed);
+        let sieve = Sieve::new(filter, start, last_seq).filter(|_| filter.is_narrowed());
         let limit = if sieve.is_some() { MOST_POSTINGS_TO_COUNT } else { MOST_POSTINGS };
         let mut candidates = self.find_in_index(filter, start, limit)?;
         if let (None, Some(sieve)) = (&candidates, sieve) {

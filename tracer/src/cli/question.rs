@@ -27,7 +27,7 @@ pub struct QuestionArgs {
     data_dir: Vec<PathBuf>,
     /// Answer from this audit log: a file, a folder, or - for standard input. Repeat for several
     #[arg(long, value_name = "PATH", help_heading = "Cluster")]
-    pub audit_log: Vec<PathBuf>,
+    audit_log: Vec<PathBuf>,
     #[command(flatten, next_help_heading = "Cluster")]
     dates: import::Dates,
     /// Where the agents run [default: whodid, else kube-system, else wherever they are]

@@ -1,6 +1,6 @@
 //! `whodid ui`.
 
-use std::{net::SocketAddr, path::PathBuf, thread, time::Duration};
+use std::{net::SocketAddr, thread, time::Duration};
 
 use anyhow::Result;
 use clap::{Args as _, FromArgMatches};
@@ -12,9 +12,12 @@ use super::{
     values,
 };
 use crate::{
-    archive::Location,
+    archive::{Archives, Location},
     query::question::BadQuestion,
-    render::html::{Invocation, Key, View},
+    render::{
+        html::{Invocation, Key, View},
+        words,
+    },
     web::{Asker, Reading, Server},
 };
 
@@ -52,13 +55,10 @@ fn read(flags: &[String]) -> Result<Reading, BadQuestion> {
     Ok(Reading { question: filters.question(Location::default())?, zone })
 }
 
-/// Names what is asked, for the page's top line.
-fn place(location: &Location, logs: &[PathBuf]) -> String {
-    let paths = if logs.is_empty() { &location.data_dirs } else { logs };
-    match paths {
-        [] => location.kubeconfig.server.clone().or(location.first_context.clone()).unwrap_or("this machine".into()),
-        paths => paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", "),
-    }
+/// Names what is asked, for the page's top line: the context, or else the clusters that the stores are of.
+fn place(location: &Location, archives: &Archives) -> String {
+    let context = location.kubeconfig.server.clone().or(location.first_context.clone());
+    context.filter(|_| location.data_dirs.is_empty()).unwrap_or_else(|| words::few(&archives.clusters))
 }
 
 impl Args {
@@ -69,7 +69,7 @@ impl Args {
             start = start.without(&[Key::Tz]);
         }
         let mut flags = self.question.given.place_flags();
-        let logs = self.question.audit_log.clone();
+
         // The folder of an audit log's store must last as long as the page is served.
         let (mut question, _folder) = self.question.prepare(Need::Writes)?;
         let location = &mut question.location;
@@ -80,10 +80,10 @@ impl Args {
         }
         let location = location.clone();
         // What no page could mend is said here, as for any other question.
-        question.open()?.about_requests()?;
+        let place = place(&location, &question.open()?.about_requests()?.archives);
 
         let invocation = Invocation { program: program.into(), flags };
-        let asker = Asker { read, place: place(&location, &logs), location, invocation };
+        let asker = Asker { read, place, location, invocation };
         let server = Server::bind(self.listen.unwrap_or(([127, 0, 0, 1], 0).into()), asker, &start)?;
         tracing::info!("ready: {}", server.address);
         if !self.no_open {

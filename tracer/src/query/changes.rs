@@ -11,7 +11,7 @@ use anyhow::Result;
 use uuid::Uuid;
 
 use super::{
-    causes::{Causes, End},
+    causes::{Budget, Causes, End},
     coverage::{Claim, Coverage},
     event::Event,
     helm,
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     archive::{Archives, Filter, allows},
     k8s::actor::Actor,
-    record::{Action, ObjectKey, Op, Record, User},
+    record::{Action, ObjectKey, Op, Record, Time, User},
 };
 
 /// A Helm operation may wait this long for its objects between two writes.
@@ -48,6 +48,8 @@ pub struct Changes {
     pub is_of_one_namespace: bool,
     /// How many writes came before those that were looked at.
     pub earlier_writes: u64,
+    /// Where those end, if it was a budget that left them out.
+    pub cut_at: Option<Time>,
     pub hints: Vec<Hint>,
     pub coverage: Coverage,
 }
@@ -237,7 +239,7 @@ impl Entries {
 /// The filters on callers choose by who asked, and the others by any write of an entry or of its followers.
 /// `objects` narrows that further to what any one of them selects, if there are any.
 pub fn changes(archives: &mut Archives, asked: &Filter, objects: &[Filter], shows_all: bool) -> Result<Changes> {
-    among(archives, &looked_at(asked), asked, objects, shows_all)
+    among(archives, &looked_at(asked), asked, objects, shows_all, None)
 }
 
 /// Selects the writes that may have followed from a matching one, or led to it.
@@ -245,13 +247,14 @@ pub(super) fn looked_at(asked: &Filter) -> Filter {
     Filter { without_routine: asked.without_routine, ..asked.without_callers() }.doing(&Action::CHANGES)
 }
 
-/// As [`changes`], for only the writes that `read` selects.
+/// As [`changes`], for only the writes that `read` selects, and only the latest that a budget allows.
 pub(super) fn among(
     archives: &mut Archives,
     read: &Filter,
     asked: &Filter,
     objects: &[Filter],
     shows_all: bool,
+    budget: Option<Budget>,
 ) -> Result<Changes> {
     let is_by_object = !asked.types.is_empty() || !asked.names.is_empty();
     let of_writes = Filter {
@@ -277,11 +280,13 @@ pub(super) fn among(
         Ok(())
     })?;
 
-    let earlier_writes = window.earlier;
+    let mut earlier_writes = window.earlier;
     let mut entries = Entries::default();
-    let mut causes = Causes::new(archives, asked.until);
-    for event in window.into_events() {
-        let chain = causes.chain(&event)?;
+    let events = window.into_events();
+    let (chains, cut_at) = Causes::new(archives, asked.until).latest_chains(&events, budget)?;
+    earlier_writes += (events.len() - chains.len()) as u64;
+    for chain in chains {
+        let event = &chain.subject;
         let first = chain.first();
         if !by_callers(first) {
             continue;
@@ -315,5 +320,5 @@ pub(super) fn among(
     let claim = if is_by_object { Claim::Attempts } else { Claim::Intents };
     let coverage = Coverage::with_fields(archives, asked, claim)?;
     let is_of_one_namespace = matches!(&asked.namespaces[..], [only] if only.exact().is_some());
-    Ok(Changes { entries, folded, is_of_one_namespace, earlier_writes, hints, coverage })
+    Ok(Changes { entries, folded, is_of_one_namespace, earlier_writes, cut_at, hints, coverage })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{
+    causes::Budget,
     changes::{self, Changes},
     coverage::{Claim, Coverage},
     latest::{self, Tail},
@@ -18,8 +19,10 @@ use crate::{
 pub const SLICES: u16 = 120;
 /// Each write in a page is followed back to its cause, which takes lookups.
 const WRITES_IN_PAGE: u64 = 1000;
-/// To find what followed from some callers' writes, everybody's are followed back. That is done for up to this many.
-const MOST_WRITES_TO_SEARCH: u64 = 5000;
+const PAGE_BUDGET: Budget = Budget { fetches: 250, records: 60_000 };
+/// To find what followed from some callers' writes, everybody's are followed back. That is done for about this many.
+const MOST_WRITES_TO_SEARCH: u64 = 3000;
+const SEARCH_BUDGET: Budget = Budget { fetches: 1000, records: 120_000 };
 
 /// One layer of the chart of activity.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -86,23 +89,35 @@ fn activity(archives: &mut Archives, filter: &Filter) -> Result<Activity> {
 /// `before` is where the page after this one began.
 fn latest_changes(archives: &mut Archives, asked: &Filter, before: Option<Time>, all: bool) -> Result<LatestChanges> {
     let asked = asked.clone().between(asked.since, before.or(asked.until));
-    let mut read = changes::looked_at(&asked);
+    let all_writes = changes::looked_at(&asked);
     let mut matching = asked.clone().doing(&Action::CHANGES);
     matching.actions.retain(|action| allows(&asked.actions, |own| own == action));
-    let is_narrowed = matching != read;
-    let mut tail = latest::tail(archives, &read, if is_narrowed { MOST_WRITES_TO_SEARCH } else { WRITES_IN_PAGE })?;
-    let is_only_of_matches = is_narrowed && tail.since.is_some();
-    if is_only_of_matches {
-        tail = latest::tail(archives, &matching, WRITES_IN_PAGE)?;
-        read = matching;
+    let page = |archives: &mut Archives, read: Filter, mut tail: Tail, budget| {
+        let is_only_of_matches = read != all_writes;
+        let since = tail.since.or(asked.since);
+        let (read, asked) = (Filter { since, ..read }, Filter { since, ..asked.clone() });
+        let mut changes = changes::among(archives, &read, &asked, &[], all, Some(budget))?;
+        if changes.cut_at.is_some() {
+            tail.since = changes.cut_at;
+            tail.earlier += std::mem::take(&mut changes.earlier_writes);
+        }
+        anyhow::Ok(LatestChanges { changes, tail, is_only_of_matches })
+    };
+    if matching != all_writes {
+        let tail = latest::tail(archives, &all_writes, MOST_WRITES_TO_SEARCH)?;
+        let searched =
+            tail.since.is_none().then(|| page(archives, all_writes.clone(), tail, SEARCH_BUDGET)).transpose()?;
+        if let Some(whole) = searched.filter(|latest| latest.tail.since.is_none()) {
+            return Ok(whole);
+        }
     }
-    let since = tail.since.or(asked.since);
-    let changes = changes::among(archives, &Filter { since, ..read }, &Filter { since, ..asked }, &[], all)?;
-    Ok(LatestChanges { changes, tail, is_only_of_matches })
+    let tail = latest::tail(archives, &matching, WRITES_IN_PAGE)?;
+    page(archives, matching, tail, PAGE_BUDGET)
 }
 
 fn routine(archives: &mut Archives, filter: &Filter, shown: u64) -> Result<u64> {
-    if !filter.without_routine {
+    // To count those that changed a field, every one would have to be read.
+    if !filter.without_routine || !filter.fields.is_empty() {
         return Ok(0);
     }
     let with_routine = Filter { without_routine: false, ..filter.clone() };

@@ -17,6 +17,7 @@ mod shaped;
 mod store;
 mod subject;
 mod traps;
+mod ui;
 mod webhook;
 
 use anyhow::Result;
@@ -50,6 +51,7 @@ enum Part {
     Store,
     Export,
     Import,
+    Ui,
 }
 
 impl Args {
@@ -80,6 +82,7 @@ impl Args {
                 Part::Store => store::run(self.rounds.into())?,
                 Part::Export => export::run()?,
                 Part::Import => import::run(self.rounds.into())?,
+                Part::Ui => ui::run(self.rounds.into())?,
             }
         }
         Ok(())

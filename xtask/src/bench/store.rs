@@ -1,12 +1,14 @@
 //! The store at a million and at ten million records, beside `grep` and `jq`.
 
-mod cluster;
+pub mod cluster;
 mod questions;
 
 use std::{
     fs::File,
     io::{BufWriter, Write},
+    path::Path,
     process::Command,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -19,7 +21,7 @@ use serde_json::Value;
 use whodid::{
     metrics::Metrics,
     pipeline::{Batch, Sink},
-    record::{End, ObjectKey, Stretch, Time},
+    record::{End, ObjectKey, Record, Stretch, Time},
     render::Format,
     store::{Limits, Store},
 };
@@ -31,7 +33,7 @@ use self::{
 use super::{median, records::Generator};
 
 /// What the store gets in a tenth of a second at 50,000 records a second.
-const BATCH: usize = 5000;
+pub const BATCH: usize = 5000;
 const RECORDS: usize = 10_000_000;
 /// jq answers `top` and `changes` from this many of the newest records.
 const SAMPLED: usize = 100_000;
@@ -44,6 +46,24 @@ fn seconds(rounds: usize, command: &mut Command) -> Result<(f64, String)> {
         output(command).map(|_| start.elapsed().as_secs_f64())
     };
     Ok((median((0..rounds).map(time).collect::<Result<Vec<_>>>()?), answer))
+}
+
+/// Generated records, with the word of a capture that began at `since`.
+pub fn batch(records: Vec<Arc<Record>>, since: Time) -> Batch {
+    // The stretch has ended, since no capture is there to vouch for the moment of a question.
+    let mut stretch =
+        Stretch::of_first_release(Generator::origin(), r#""writes""#, since, Time::now(), Some(End::Stopped));
+    stretch.guarantees.changed_fields = true;
+    Batch { records, coverage: vec![stretch] }
+}
+
+/// Makes a store of generated records fit to be asked.
+pub fn close(store: Store, folder: &Path, since: Time) -> Result<()> {
+    // A question waits for a capture that has the store open and has not begun to vouch.
+    drop(store);
+    // A store's history begins when it is made, and these records are older.
+    let db = rusqlite::Connection::open(folder.join("whodid.db"))?;
+    Ok(db.execute("UPDATE marks SET value = ? WHERE name = 'kept_since'", [since.0]).map(drop)?)
 }
 
 pub fn run(rounds: usize) -> Result<()> {
@@ -71,11 +91,7 @@ pub fn run(rounds: usize) -> Result<()> {
             if written >= RECORDS - SAMPLED {
                 records.iter().try_for_each(|record| Format::Json.write(&mut sampled, record))?;
             }
-            // The stretch has ended, since no capture is there to vouch for the moment of a question.
-            let mut stretch =
-                Stretch::of_first_release(Generator::origin(), r#""writes""#, since, Time::now(), Some(End::Stopped));
-            stretch.guarantees.changed_fields = true;
-            let (batch, start) = (Batch { records, coverage: vec![stretch] }, Instant::now());
+            let (batch, start) = (batch(records, since), Instant::now());
             store.write(&batch)?;
             (spent, written) = (spent + start.elapsed(), written + BATCH);
             // Otherwise the store's fsync would wait for this file too.
@@ -83,11 +99,7 @@ pub fn run(rounds: usize) -> Result<()> {
             json.get_ref().sync_data()?;
         }
 
-        // A question waits for a capture that has the store open and has not begun to vouch.
-        drop(store);
-        // A store's history begins when it is made, and these records are older.
-        rusqlite::Connection::open(data.join("whodid.db"))?
-            .execute("UPDATE marks SET value = ? WHERE name = 'kept_since'", [since.0])?;
+        close(store, &data, since)?;
         let ObjectKey { namespace, name, .. } = secret.clone().context("no Secret was written")?;
         let (ours, answer) =
             seconds(rounds, whodid(&format!("history secret/{name} -n {namespace} -o json --data-dir"))?.arg(&data))?;

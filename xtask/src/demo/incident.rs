@@ -1,6 +1,7 @@
 //! Half a minute in the namespace `shop`: releases, a fight, a burst, a schedule, refusals, and an outage.
 
 use std::{
+    collections::HashMap,
     fs, thread,
     time::{Duration, Instant},
 };
@@ -68,14 +69,16 @@ fn web_pods(scene: &Scene, count: usize, image: &str) -> Result<Vec<String>> {
 pub fn stage(scene: &Scene) -> Result<Incident> {
     println!("Staging an incident, which takes half a minute.");
     let base = &scene.cluster.base;
-    let kubeconfig = |user: &str| base.kubeconfig(&scene.endpoint, &scene.person(user)?);
+    let kubeconfigs = ["release-manager", "ci", "on-call"]
+        .map(|user| Ok((user, base.kubeconfig(&scene.endpoint, &scene.person(user)?)?)));
+    let kubeconfigs = kubeconfigs.into_iter().collect::<Result<HashMap<_, _>>>()?;
     let kubectl = |user: &str, arguments: &str| {
         println!("{user}$ kubectl {arguments}");
-        base.kubectl(&kubeconfig(user)?, &format!("{arguments} -n shop"))
+        base.kubectl(&kubeconfigs[user], &format!("{arguments} -n shop"))
     };
     let helm = |user: &str, arguments: &str| {
         println!("{user}$ helm {arguments}");
-        helm::run(base, HELM_3, "secret", &kubeconfig(user)?, &format!("{arguments} -n shop"))
+        helm::run(base, HELM_3, "secret", &kubeconfigs[user], &format!("{arguments} -n shop"))
     };
     write_chart(scene)?;
     scene.admin.post("/api/v1/namespaces", &named("shop"))?.ok()?;

@@ -26,6 +26,8 @@ const MOST_REMEMBERED: usize = 32 << 20;
 /// One question to the summaries.
 pub struct Sieve<'a> {
     filter: &'a Filter,
+    /// What summaries can judge of it. Where that is less than all, they only say which rows are worth reading.
+    judged: Filter,
     sweep: Sweep,
 }
 
@@ -44,16 +46,18 @@ impl Cursor {
 }
 
 impl<'a> Sieve<'a> {
-    /// No match arrived before `start`. It is `None` if the filter goes by something that summaries lack.
+    /// No match arrived before `start`. It is `None` if the filter goes by nothing but what summaries lack.
     pub fn new(filter: &'a Filter, start: Time, last_seq: i64) -> Option<Self> {
         let (since, until) = (filter.since.unwrap_or(Time::MIN), filter.until.unwrap_or(Time::MAX));
         let sweep = Sweep { start, since, until, last_seq, with_names: !filter.names.is_empty() };
-        (!filter.needs_effect()).then_some(Self { filter, sweep })
+        let judged = Filter { fields: vec![], lacking_changes: false, ..filter.clone() };
+        let is_of_use = filter.families.is_empty() && (judged == *filter || judged.is_narrowed());
+        is_of_use.then_some(Self { filter, judged, sweep })
     }
 
     /// Every record that may match, by time. `None` if there are more than `limit`.
     pub fn find(&self, reader: &Reader, limit: usize) -> Result<Option<Vec<Position>>> {
-        let mut judge = Judge::new(self.filter, &[]);
+        let mut judge = Judge::new(&self.judged, &[]);
         let (mut found, mut place) = (vec![], Place::default());
         while let Some(mut piece) = reader.piece(&self.sweep, place)? {
             if let Some(summary) = &piece.summary {
@@ -78,7 +82,8 @@ impl<'a> Sieve<'a> {
         most_weight: usize,
         deadline: Instant,
     ) -> Result<Page<Row>> {
-        let mut judge = Judge::new(self.filter, &grouping.by);
+        let needs_rows = self.filter.needs_effect();
+        let mut judge = Judge::new(&self.judged, if needs_rows { &[] } else { &grouping.by });
         self.sweep.with_names |= judge.groups_by_name();
         let (mut groups, mut rows) = (HashMap::<Group, usize>::default(), Vec::<Row>::new());
         let mut new_groups = vec![];
@@ -91,7 +96,11 @@ impl<'a> Sieve<'a> {
                 next = None;
                 break;
             };
-            if let Some(summary) = &piece.summary {
+            if let Some(summary) = piece.summary.as_ref().filter(|_| needs_rows) {
+                let mut worth_reading = vec![];
+                judge.sift(reader, summary, &mut piece.others, |position, _, _| worth_reading.push(position))?;
+                piece.others.extend(worth_reading);
+            } else if let Some(summary) = &piece.summary {
                 let times = || summary.lines.iter().map(|line| line.position.time);
                 let [first, last] = [times().min(), times().max()].map(|time| time.map(|time| grouping.bucket(time)));
                 let (only_bucket, known) = (first.filter(|_| first == last), rows.len());

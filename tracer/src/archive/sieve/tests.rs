@@ -159,6 +159,7 @@ impl Dice {
             excluded_users: self.few(user),
             humans: self.one_in(10),
             without_routine: self.one_in(4),
+            lacking_changes: self.one_in(8),
             verbs: self.few(|dice| dice.pick(&VERBS).into()),
             types: self.few(|dice| {
                 let ObjectRef { group, version, resource, subresource, .. } = dice.object();

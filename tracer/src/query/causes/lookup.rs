@@ -42,11 +42,13 @@ pub struct Lookup<'a> {
     weight: usize,
     /// How often the archives have been asked.
     pub fetches: usize,
+    /// How many records they have given.
+    pub records_read: usize,
 }
 
 impl<'a> Lookup<'a> {
     pub fn new(archives: &'a mut Archives, until: Option<Time>) -> Self {
-        Self { archives, until, remembered: HashMap::new(), weight: 0, fetches: 0 }
+        Self { archives, until, remembered: HashMap::new(), weight: 0, fetches: 0, records_read: 0 }
     }
 
     /// The latest changes of the object with this uid and of those that it owns, in etcd's order.
@@ -69,6 +71,7 @@ impl<'a> Lookup<'a> {
         let filter = filter.between(None, self.until).doing(&Action::CHANGES);
         let mut window = Window::default();
         log::stored(self.archives, &filter, |record| {
+            self.records_read += 1;
             let mut events = Event::all_in(&Arc::new(record), &filter);
             // A running pod's status may change all day, and explains nothing.
             events.retain(|event| {

@@ -13,7 +13,7 @@ mod removal;
 mod rivals;
 mod workload;
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -126,6 +126,14 @@ impl Chain {
     }
 }
 
+/// How much may be looked up for an answer that somebody is waiting for.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// Each is a round trip to every agent.
+    pub fetches: usize,
+    pub records: usize,
+}
+
 pub struct Causes<'a> {
     lookup: Lookup<'a>,
 }
@@ -143,6 +151,27 @@ impl<'a> Causes<'a> {
     /// How often the archives have been asked so far.
     pub fn fetches(&self) -> usize {
         self.lookup.fetches
+    }
+
+    /// The chains of the latest of `events` that the budget allows, in their order. If that is not all of them, it also
+    /// gives the time since which it is.
+    pub fn latest_chains(&mut self, events: &[Event], budget: Option<Budget>) -> Result<(Vec<Chain>, Option<Time>)> {
+        let mut newest_first: Vec<_> = events.iter().enumerate().collect();
+        newest_first.sort_by_key(|(_, event)| Reverse(event.record.time()));
+        let mut chains = vec![];
+        let mut reached = None;
+        for (index, event) in newest_first {
+            let is_spent =
+                budget.is_some_and(|most| self.fetches() > most.fetches || self.lookup.records_read > most.records);
+            if is_spent && reached != Some(event.record.time()) {
+                break;
+            }
+            reached = Some(event.record.time());
+            chains.push((index, self.chain(event)?));
+        }
+        chains.sort_by_key(|(index, _)| *index);
+        let since = reached.filter(|_| chains.len() < events.len());
+        Ok((chains.into_iter().map(|(_, chain)| chain).collect(), since))
     }
 
     pub fn chain(&mut self, subject: &Event) -> Result<Chain> {

@@ -18,6 +18,11 @@ use crate::{
 const MOST_LOOKUPS: usize = 100;
 
 impl Lane {
+    /// Its first time or its first slice, whichever it has.
+    fn start(&self) -> Option<i64> {
+        let slices = self.tracks.iter().filter_map(|track| Some(track.slices.iter().next()?.0.into()));
+        self.events.iter().map(|event| event.time.0).chain(slices).min()
+    }
     fn owner(&self) -> Option<&Owner> {
         self.lineages.iter().max_by_key(|lineage| lineage.time)?.owner.as_ref()
     }
@@ -66,6 +71,7 @@ fn in_order(mut lanes: Lanes, owners: &HashMap<Arc<ObjectKey>, Arc<ObjectKey>>) 
     for (object, owner) in all.iter().filter_map(|object| Some((object, owners.get(object)?))) {
         children.entry(owner).or_default().push(object);
     }
+    children.values_mut().for_each(|owned| owned.sort_by_key(|object| lanes.get(*object).map(Lane::start)));
     // Objects may own each other in a circle. Those are left after all that have no owner.
     let roots = all.iter().filter(|object| !owners.contains_key(*object)).chain(&all);
     let mut ordered = vec![];
@@ -80,7 +86,7 @@ fn in_order(mut lanes: Lanes, owners: &HashMap<Arc<ObjectKey>, Arc<ObjectKey>>) 
     ordered
 }
 
-/// By namespace, type and name, each followed by all that it owns.
+/// By namespace, type and name, each followed by all that it owns, oldest first.
 pub fn nested(archives: &mut Archives, mut lanes: Lanes, until: Option<Time>) -> Result<Vec<Lane>> {
     let owners = owners(archives, &mut lanes, until)?;
     Ok(in_order(lanes, &owners))

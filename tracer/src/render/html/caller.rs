@@ -54,7 +54,8 @@ impl Page<'_> {
         }
     }
 
-    fn credential(&self, credential: &Credential) -> Markup {
+    /// Only the first is unfolded.
+    fn credential(&self, index: usize, credential: &Credential) -> Markup {
         let Credential { row, user, impersonated, certificate, workload } = credential;
         let title = match (value(row, By::Cert), value(row, By::Pod)) {
             ("", "") => "No client certificate seen".into(),
@@ -63,11 +64,11 @@ impl Page<'_> {
         };
         let owner = workload.as_ref().and_then(|workload| Some((workload.owners.last()?, &workload.namespace)));
         html! {
-            li {
-                p { strong { (title) } span.count { (counted(row.count, "request")) } }
+            details.credential id={ "credential-" (index) } open[index == 0] {
+                summary { span.count { (counted(row.count, "request")) } (title) }
                 dl.facts {
                     @match user {
-                        Some(user) => (user_facts("User", user)),
+                        Some(user) => (user_facts("User", user, certificate.as_deref())),
                         None => (fact("User", value(row, By::User))),
                     }
                     @if let Some(user) = impersonated { (fact("Lately acted as", &user.name)) }
@@ -107,14 +108,17 @@ impl Page<'_> {
                         (self.top_command(&PLACES_BY, self.address))
                     }
                     section.card #credentials {
-                        header { h2 { "Credentials" } span.muted { "As one of their latest requests had them" } }
-                        ul.credentials { @for credential in &caller.credentials { (self.credential(credential)) } }
+                        header { h2 { "Credentials" } span.muted { "As last seen" } }
+                        div { @for (index, credential) in caller.credentials.iter().enumerate() { (self.credential(index, credential)) } }
                         @if caller.other_credentials > 0 {
                             p.note { (number(caller.other_credentials as u64)) " less used ones are left out; the command lists all." }
                         }
                         (self.top_command(&CREDENTIALS_BY, self.address))
                     }
                 }
+            }
+            @if names.iter().any(|name| Actor::named(name).is_built_in()) {
+                p.hint { "A write that followed another is listed under whoever began that. “Their requests” has all of this caller’s own." }
             }
             (self.latest_changes(overview.latest.as_ref()))
             (self.refusals(&overview.refusals))

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::{Key, Page, View, counted, marks::Glyph, number, time};
+use super::{Key, Page, View, counted, marks::Glyph, number, records, time};
 use crate::{
     query::{changes::Entry, event::Event, helm, span::Writer},
     render::{
         changes::{Deed, deed, helm_operation, origin, telling_writes},
-        timeline::Caller,
+        fields,
     },
 };
 
@@ -57,7 +57,9 @@ impl Page<'_> {
         let id = lead.record.id().unwrap_or_default();
         let writes = telling_writes(entry);
         let (open, folded) = writes.split_at(writes.len().min(OPEN_WRITES));
-        let Caller { client, from, .. } = Caller::of(&lead.record, false);
+        let phrases =
+            |most| lead.stored_or_admitted().map(|effect| fields::of_effect(effect, most)).unwrap_or_default();
+        let all_changes = Some(phrases(usize::MAX)).filter(|all| writes.len() == 1 && all.len() > CHANGES_IN_LINE);
         let release =
             helm::revision_in(&lead.object).map(|(name, _)| self.release_address(&lead.object.namespace, name));
         html! {
@@ -87,9 +89,7 @@ impl Page<'_> {
                         }
                     }
                 }
-                span.client title=[lead.request().map(|request| &request.client.user_agent)] {
-                    (client) @if !client.is_empty() && !from.is_empty() { " · " } (from)
-                }
+                (records::details(&lead.record, &all_changes.unwrap_or_default()))
             }
         }
     }

@@ -7,7 +7,7 @@ use super::millis;
 use crate::{
     query::coverage::{Coverage, Limit},
     record::Time,
-    render::{coverage as words, words::escape},
+    render::{coverage as words, words::escape, zone},
 };
 
 const MOST_GAPS: usize = 3;
@@ -69,7 +69,7 @@ pub fn footer(all: &[&Coverage]) -> Markup {
         footer.coverage {
             p {
                 (headline.strip_suffix(':').map_or(headline.clone(), |start| format!("{start}, as said above.")))
-                " It reaches to " (super::time(coverage.to)) "."
+                " It reaches to " (super::time(coverage.to)) ". Times are in " (zone::name()) "."
             }
             @for note in &coverage.notes { p { "Note: " (words::note(note)) "." } }
         }

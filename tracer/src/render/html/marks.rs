@@ -69,7 +69,7 @@ impl Glyph {
 pub struct Palette(pub Vec<(Writer, String)>);
 
 impl Palette {
-    /// People come first, and then the busiest. A writer keeps its colour from view to view unless another has it.
+    /// People come first, and then the busiest. The first colours are the easiest to tell apart.
     pub fn new(counts: BTreeMap<Writer, u64>) -> Self {
         let mut writers: Vec<_> = counts.into_iter().collect();
         writers.sort_by_key(|(writer, count)| (writer.kind(), std::cmp::Reverse(*count)));
@@ -77,8 +77,7 @@ impl Palette {
         let coloured = writers.into_iter().map(|(writer, _)| {
             let (family, size) =
                 if writer.kind() < WriterKind::Kubernetes { ("bright", BRIGHT) } else { ("quiet", QUIET) };
-            let wanted: usize = writer.person.bytes().map(usize::from).sum();
-            let mut choices = (0..size).map(|step| format!("{family}-{}", (wanted + step) % size));
+            let mut choices = (0..size).map(|number| format!("{family}-{number}"));
             let colour = choices.find(|colour| !taken.contains(colour));
             taken.extend(colour.clone());
             (writer, colour.unwrap_or("other".into()))
@@ -95,7 +94,7 @@ mod tests {
 
     #[test]
     fn no_two_writers_share_a_colour_of_their_own() {
-        let writer = |n: u64| Writer { user: format!("user-{}", n * 9), person: format!("user-{}", n * 9) };
+        let writer = |n: u64| Writer { user: format!("user-{n}"), person: format!("user-{n}") };
         let Palette(all) = Palette::new((0..30).map(|n| (writer(n), n)).collect());
         let own: BTreeSet<_> = all[..BRIGHT].iter().map(|(_, colour)| colour).collect();
         assert!(own.len() == BRIGHT && all[BRIGHT..].iter().all(|(_, colour)| colour == "other"));

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{Address, Key, Page, counted, coverage, hint_list, marks::Glyph, time};
 use crate::{
     query::latest::Requests,
-    record::{Certificate, Record, Request, Time, User},
+    record::{Certificate, Outcome, Record, Request, Time, User, Verdict},
     render::{fields, line, timeline::Caller, words, zone},
 };
 
@@ -14,11 +14,14 @@ pub fn fact(term: &str, description: impl AsRef<str>) -> Markup {
     html! { @if !description.as_ref().is_empty() { dt { (term) } dd { (description.as_ref()) } } }
 }
 
-pub fn user_facts(term: &str, user: &User) -> Markup {
+pub fn user_facts(term: &str, user: &User, certificate: Option<&Certificate>) -> Markup {
+    // The certificate's own facts have it.
+    let is_fingerprint =
+        |values: &[String]| certificate.is_some_and(|own| values == [format!("X509SHA256={}", own.sha256)]);
     html! {
         (fact(term, &user.name))
         (fact("Groups", user.groups.join(", ")))
-        @for (key, values) in &user.extra {
+        @for (key, values) in user.extra.iter().filter(|(_, values)| !is_fingerprint(values)) {
             (fact(key.strip_prefix("authentication.kubernetes.io/").unwrap_or(key), values.join(", ")))
         }
     }
@@ -40,8 +43,8 @@ fn request_facts(request: &Request) -> Markup {
     html! {
         (fact("Request", format!("{} {}{query}", request.method, request.path).trim()))
         (fact("Status", request.status.map(|status| status.to_string()).unwrap_or_default()))
-        @if let Some(user) = &request.user { (user_facts("User", user)) }
-        @if let Some(user) = &request.impersonated { (user_facts("Acted as", user)) }
+        @if let Some(user) = &request.user { (user_facts("User", user, request.client_cert.as_deref())) }
+        @if let Some(user) = &request.impersonated { (user_facts("Acted as", user, None)) }
         @if let Some(certificate) = &request.client_cert { (certificate_facts(certificate)) }
         (fact("Address", client.address.map(|address| address.to_string()).unwrap_or_default()))
         (fact("Forwarded for, by its own word", forwarded.join(", ")))
@@ -50,6 +53,28 @@ fn request_facts(request: &Request) -> Markup {
         (fact("Audit ID", &request.audit_id))
         (fact("Seen on", &request.origin.node))
         (fact("Cut or not read", request.truncated.join(", ")))
+    }
+}
+
+/// The request's client, which unfolds to all else. `all_changes` is for where its row leaves some out.
+pub fn details(record: &Record, all_changes: &[String]) -> Markup {
+    let Some(request) = record.request() else { return html! {} };
+    let Caller { client, from, .. } = Caller::of(record, false);
+    html! {
+        details.request id={ "request-" (request.id) } {
+            summary title=(request.client.user_agent) {
+                @if client.is_empty() { "Details" } @else { (client) }
+                @if !from.is_empty() { span.from { " · " (from) } }
+            }
+            dl.facts {
+                (fact("Arrived", zone::stamp(request.time, 3)))
+                (request_facts(request))
+                @if !all_changes.is_empty() {
+                    dt { "All changes" }
+                    dd { @for change in all_changes { p.change { (change) } } }
+                }
+            }
+        }
     }
 }
 
@@ -68,7 +93,6 @@ pub struct RecordRow<'a> {
 impl Page<'_> {
     pub(super) fn record_row(&self, row: &RecordRow) -> Markup {
         let id = row.record.id().unwrap_or_default().to_string();
-        let Caller { client, from, .. } = Caller::of(row.record, false);
         html! {
             li.row.pointed-out[self.address.get(Key::Record) == Some(&id)] {
                 (time(row.time))
@@ -77,31 +101,16 @@ impl Page<'_> {
                     p { span class={ "action " (row.glyph.meaning()) } { (row.glyph.icon()) } (row.deed) }
                     @for change in &row.changes { p.change { (change) } }
                 }
-                @if let Some(request) = row.record.request() {
-                    details.request id={ "request-" (id) } {
-                        summary title=(request.client.user_agent) {
-                            @if client.is_empty() { "Details" } @else { (client) }
-                            @if !from.is_empty() { " · " (from) }
-                        }
-                        dl.facts {
-                            (fact("Arrived", zone::stamp(request.time, 3)))
-                            (request_facts(request))
-                            @if !row.all_changes.is_empty() {
-                                dt { "All changes" }
-                                dd { @for change in &row.all_changes { p.change { (change) } } }
-                            }
-                        }
-                    }
-                }
+                (details(row.record, &row.all_changes))
             }
         }
     }
 
     /// A record that may be of any object.
     pub(super) fn request_row(&self, record: &Record) -> Markup {
-        let action = record.verdict().action;
-        let request = record.request();
-        let Some(request) = request else {
+        let Verdict { action, outcome } = record.verdict();
+        let is_stored = outcome == Outcome::Stored;
+        let Some(request) = record.request() else {
             let deed = html! { (line::untimed(record).trim_start_matches("internal").trim_start()) };
             let (changes, all_changes) = Default::default();
             return self.record_row(&RecordRow {
@@ -114,7 +123,7 @@ impl Page<'_> {
             });
         };
         let deed = html! {
-            (request.verb) " "
+            @if is_stored { (action.word()) } @else { (request.verb) } " "
             @match &request.object {
                 Some(object) => {
                     (self.object(&object.key()))
@@ -126,7 +135,7 @@ impl Page<'_> {
             }
             span.muted {
                 @if let Some(status) = request.status { " · " (status) }
-                @if let Some(result) = line::result(record, request) { " · " (result) }
+                @if let Some(result) = line::result(record, request).filter(|result| !is_stored || result.contains(' ')) { " · " (result) }
                 @if let Some(folded) = request.folded { " · " (counted(folded.count, "request")) " until " (time(folded.until)) }
             }
         };

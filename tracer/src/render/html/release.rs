@@ -18,7 +18,7 @@ impl Page<'_> {
                     strong { @match stored_in { Some(address) => (self.link(&address, title)), None => (title) } }
                     " " (made.operation) " "
                     @let status = helm::status(made);
-                    @if !status.is_empty() { span.badge.bad[made.failed].good[made.status == "deployed"] { (status) } }
+                    @if !status.is_empty() { span.badge.bad[made.failed].good[made.status == "deployed"].plain[made.status == "superseded"] { (status) } }
                 }
                 None => strong { "Uninstalled" },
             }

@@ -21,8 +21,11 @@ fn document(title: &str, body: &Markup) -> String {
     let policy =
         format!("default-src 'none'; style-src 'sha256-{hash}'; img-src data:; base-uri 'none'; form-action 'none'");
     let body = html! {
+        header.colophon {
+            strong { "whodid " (env!("CARGO_PKG_VERSION")) }
+            " made this report at " (zone::stamp(Time::now(), 0)) ". Times are in " (zone::name()) "."
+        }
         main { (body) }
-        footer.colophon { "Made by whodid " (env!("CARGO_PKG_VERSION")) " at " (zone::stamp(Time::now(), 0)) ". Times are in " (zone::name()) "." }
     };
     let page = html! {
         (DOCTYPE)

@@ -187,7 +187,7 @@ pub fn failure(address: &Address, cause: &str, is_the_questions_fault: bool) -> 
                 h1 { @if is_the_questions_fault { "This question cannot be answered" } @else { "There is no answer yet" } }
                 @for line in cause.lines() { p { (line) } }
                 p.muted {
-                    @if is_the_questions_fault { "Change the filters above. Each is the flag of the same name, and Type is --resource." }
+                    @if is_the_questions_fault { "Change the filters above. Type is --resource, From is --since, and To is --until." }
                     @else { "The page asks again every few seconds." }
                 }
                 @if is_the_questions_fault { p.ways { a.button href=(plain.href()) { "Start again" } } }

@@ -1,6 +1,6 @@
 //! A small picture of some events, with a row for each writer. It needs no script, so a report can have it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
@@ -12,8 +12,8 @@ use super::{
 use crate::query::{coverage::Coverage, event::Event, span::Writer};
 
 const MOST_ROWS: usize = 12;
-/// Marks of one shape that are closer than one of this many steps are drawn once.
-const STEPS: f64 = 400.0;
+/// A row has at most one mark in each of this many steps.
+const STEPS: f64 = 200.0;
 
 impl Page<'_> {
     /// It is empty unless the events are spread over some time.
@@ -25,10 +25,14 @@ impl Page<'_> {
         };
         let share = |at: f64| ((at - millis(from)) / (millis(to) - millis(from))).clamp(0.0, 1.0);
         let percent = |share: f64| format!("{:.2}%", share * 100.0);
-        let mut marks = BTreeMap::<Writer, BTreeSet<(u16, Glyph)>>::new();
+        let mut marks = BTreeMap::<Writer, BTreeMap<u16, Glyph>>::new();
         for event in events {
             let step = (share(millis(event.time)) * STEPS).round() as u16;
-            marks.entry(Writer::of(&event.record)).or_default().insert((step, Glyph::of(event.action)));
+            let glyph = marks.entry(Writer::of(&event.record)).or_default().entry(step).or_insert(Glyph::Updated);
+            // An update is the least telling.
+            if *glyph == Glyph::Updated {
+                *glyph = Glyph::of(event.action);
+            }
         }
         let Palette(writers) =
             Palette::new(marks.iter().map(|(writer, own)| (writer.clone(), own.len() as u64)).collect());

@@ -174,10 +174,14 @@ impl Page<'_> {
             li class={ "depth-" (lane.depth.min(DEEPEST)) @if is_unwritten { " unwritten" } } {
                 a href=(self.object_address(object).href()) title=(words::object(object)) {
                     span.kind { (words::kind(object).split('.').next().unwrap_or_default()) } " "
-                    @if lane.depth == 0 && !object.namespace.is_empty() && !self.is_of_one_namespace() {
-                        span.muted { (object.namespace) "/" }
+                    span.name {
+                        bdi {
+                            @if lane.depth == 0 && !object.namespace.is_empty() && !self.is_of_one_namespace() {
+                                span.muted { (object.namespace) "/" }
+                            }
+                            @if object.name.is_empty() { em { "no name" } } (object.name)
+                        }
                     }
-                    @if object.name.is_empty() { em { "no name" } } (object.name)
                 }
                 @if let Some(pattern) = patterns.first() { (badge(&pattern.shape)) }
             }

@@ -1,5 +1,7 @@
 //! A week of a busy cluster, with all the kinds of records that `top` and `changes` must tell apart.
 
+mod few_objects;
+
 use std::{collections::HashMap, sync::Arc};
 
 use uuid::Uuid;
@@ -7,6 +9,7 @@ use whodid::record::{
     Change, ChangeOp, Client, Effect, ObjectRef, Op, Owner, Record, Refusal, Request, Time, User, Verb,
 };
 
+pub use self::few_objects::FEW_OBJECTS;
 use crate::bench::records::Generator;
 
 /// Ten million records span a week, and an hour has 60,000.
@@ -40,6 +43,7 @@ pub struct Cluster {
     revisions: Vec<u64>,
     /// The rest of a rollout, last first.
     waiting: Vec<Request>,
+    has_few_objects: bool,
 }
 
 /// `ty` is a group, a resource and perhaps a subresource, with spaces between.
@@ -91,7 +95,20 @@ impl Cluster {
     pub fn new(records: usize) -> Self {
         let start = Time::now().plus_micros(-(records as i64) * MICROS_APART - 60_000_000);
         let revisions = vec![0; DEPLOYMENTS as usize];
-        Self { start, count: 0, random: 0x9e37_79b9, users: HashMap::new(), revisions, waiting: vec![] }
+        Self {
+            start,
+            count: 0,
+            random: 0x9e37_79b9,
+            users: HashMap::new(),
+            revisions,
+            waiting: vec![],
+            has_few_objects: false,
+        }
+    }
+
+    /// As [`Self::new`], but every write is to one of [`FEW_OBJECTS`] objects, so each has a long history.
+    pub fn of_few_objects(records: usize) -> Self {
+        Self { has_few_objects: true, ..Self::new(records) }
     }
 
     /// When the record with this number, from zero, arrives.
@@ -208,6 +225,10 @@ impl Cluster {
     fn request(&mut self) -> Request {
         if let Some(next) = self.waiting.pop() {
             return next;
+        }
+        if self.has_few_objects {
+            self.waiting = self.among_few_objects().into_iter().rev().collect();
+            return self.request();
         }
         let (node, operator, any) = (self.below(NODES), self.below(OPERATORS), self.below(200_000));
         let (kubelet, caller, home) = (Caller::Node(node), Caller::Operator(operator), namespace(operator));
