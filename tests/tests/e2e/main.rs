@@ -11,6 +11,7 @@ mod import;
 mod laptop;
 mod limits;
 mod oracle;
+mod page;
 mod proxy;
 mod queries;
 mod stories;

@@ -17,6 +17,7 @@ use lab::{
     objects::*,
     packages::{self, HELM_3, LATEST},
     process::{Process, free_port, output},
+    ui::{Ui, Visitor},
     wait_until,
 };
 use serde_json::{Value, json};
@@ -138,6 +139,19 @@ fn three_agents_give_one_answer_and_say_when_one_is_missing() -> Result<()> {
     };
     nodes.iter().zip(1..).try_for_each(|(node, count)| touch(node, count))?;
 
+    let ui = Ui::start(&mut plugin(&base, &reader, "ui --no-open --name live")?, &base.fresh_path("ui.log"))?;
+    let browser = crate::page::browser()?;
+    let page = browser.as_ref().map(Visitor);
+    let forwards = || Ok::<_, anyhow::Error>(ask("log --resource pods/portforward")?.matches("portforward").count());
+    if let Some(page) = &page {
+        let before = forwards()?;
+        page.opens(&ui.at("requests?resource=secrets&name=live&all=1"))?
+            .reads("main", &["3 requests", "kubectl whodid log", "--context lab"])?;
+        page.follows(".bar", "Live")?.reads(".coverage", &["cp-1, cp-2, cp-3 since", "no gaps"])?;
+        // The page has used the tunnels that it had, and so only the second count has made any.
+        assert_eq!(forwards()?, before + nodes.len());
+    }
+
     third.terminate()?;
     follow.wait_for_log("incomplete until the agent on cp-3 answers again")?;
     touch(&nodes[1], 4)?;
@@ -147,6 +161,9 @@ fn three_agents_give_one_answer_and_say_when_one_is_missing() -> Result<()> {
     );
     assert_eq!(pile(&json(&base, &reader, top)?), json!([{"name-prefix": "pile-"}, 210, false]));
     let mut late = follow_into(&followed_late)?;
+    if let Some(page) = &page {
+        page.waits_until(".incomplete", "the agent on cp-3 did not answer", true)?;
+    }
 
     admin.delete("/api/v1/namespaces/whodid/pods/whodid-cp-3?gracePeriodSeconds=0")?.ok()?;
     add_pod(admin, "whodid", "whodid-cp-3-new", "cp-3", nodes[2].port)?;
@@ -154,6 +171,11 @@ fn three_agents_give_one_answer_and_say_when_one_is_missing() -> Result<()> {
     touch(&nodes[2], 5)?;
     follow.wait_for_log("the agent on cp-3 answers again, and")?;
     says(&std::fs::read_to_string(followed)?, &["whodid was not running"]);
+
+    if let Some(page) = &page {
+        page.waits_until("h2", "5 requests", true)?.reads(".incomplete", &["a gap on cp-3"])?.check_console()?;
+        assert!(!page.text(".incomplete")?.contains("did not answer"));
+    }
 
     late.wait_for_log("the agent on cp-3 answers now")?;
     nodes[2].server.admin.post(SECRETS, &secret("live"))?.ok()?;

@@ -40,6 +40,11 @@ fn a_webhook_inflates_limits_and_a_limit_range_refuses_them() -> Result<()> {
             .spares_the_bystander();
     }
     assert_eq!(room.scene.capture.record(accepted.audit_id())?.get("mutatedBy"), None);
+    room.visit(|page| {
+        page.reads("#refusals", &["replicaset-controller", "403 LimitRanger"])?
+            .follows("#refusals", "403 LimitRanger")?;
+        page.reads(".row", &["altered by webhook mutating.lab.example.com", "refused by LimitRanger"])
+    })?;
     Ok(())
 }
 
@@ -65,5 +70,11 @@ fn a_flood_of_stale_tokens_says_why_each_was_refused() -> Result<()> {
         json!([{"user-agent": "old-pod/1", "refusal": "token-invalidated"}, {"user-agent": "scanner/1", "refusal": "token-unknown"}])
     );
     room.ask("log --status 401 --tail 21")?.says("the token has been invalidated").says("invalid bearer token");
+    room.visit(|page| {
+        page.reads("#refusals", &["old-pod/1", "401 token-invalidated", "20", "scanner/1", "401 token-unknown"])?;
+        page.follows("#refusals", "token-invalidated")?
+            .reads("main", &["20 requests", "the token has been invalidated"])?;
+        page.unfolds(&["unauthenticated"], "old-pod/1")?.reads(".facts", &["Address", "127.0.0.1"])
+    })?;
     Ok(())
 }

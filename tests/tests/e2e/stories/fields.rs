@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use lab::{capture::whodid, client::Credential, needs_root, objects::*};
+use lab::{capture::whodid, client::Credential, needs_root, objects::*, ui::Ui};
 use serde_json::json;
 
 use super::{BYSTANDER, together};
 use crate::{
     checks::says,
+    page::Story,
     truth::{
         answer::{Answer, ask},
         room::{Room, label},
@@ -50,6 +51,19 @@ fn each_write_says_what_it_changed() -> Result<()> {
     says(&answer.text, &rows.concat());
     assert!(answer.each("records", "/action").as_array().unwrap().contains(&json!("scaled")));
     room.ask("deploy/web --all")?.says("updated status").says("409").never_says("folded");
+    room.visit(|page| {
+        page.follows_in_row(&["alice"], "deployment web")?.tells(&["Scaled from 2 to 0 by alice"])?;
+        let rows = [
+            "alice",
+            "spec.replicas 2 → 0",
+            "bob",
+            "env[DB_URL] changed",
+            "sa shop/argo",
+            "image none → web:2",
+            "folded",
+        ];
+        page.reads(".history .rows, .history .note", &rows)?.ends_at(".history", "alice")
+    })?;
 
     for (filter, users) in [
         ("--field spec.replicas", json!(["alice"])),
@@ -88,6 +102,11 @@ fn a_rotation_touched_only_an_annotation() -> Result<()> {
         .says("No key of data changed.")
         .spares_the_bystander();
     room.ask("secret/db-2")?.says("data.password changed").never_says("No key");
+    room.visit(|page| {
+        page.follows_in_row(&["rotator"], "secret db")?
+            .tells(&["annotations.rotated added", "No key of data changed."])?;
+        page.ends_at(".history", "rotation/rotator")?.reads("#credentials", &["Token of the pod rotator-7d9c"])
+    })?;
 
     let answer = room.ask("secret/forgotten")?;
     says(
@@ -125,6 +144,16 @@ fn a_repair_does_not_hide_the_burst_before_it() -> Result<()> {
         &["Last changed by alice", "a burst.", "pull/creds", "changed 12 secrets", "data.password"],
     );
     assert_eq!(answer.json["burst"]["fields"], json!(["data.password"]));
+    room.visit(|page| {
+        page.follows_in_row(&["alice"], "secret pull-3")?.tells(&[
+            "Last changed by alice",
+            "a burst.",
+            "changed 12 secrets",
+        ])?;
+        page.follows(".related", "the burst in the timeline")?
+            .reads("#patterns", &["burst", "pull/creds", "changed 12 secrets"])?;
+        page.ends_at(".legend", "pull/creds")
+    })?;
     Ok(())
 }
 
@@ -147,6 +176,11 @@ fn identical_applies_change_only_bookkeeping() -> Result<()> {
     );
     assert_eq!(answer.each("records", "/effects/0/changes"), json!([null, []]));
     assert_eq!(answer.each("records", "/client/fieldManager"), json!(["first", "second"]));
+    room.visit(|page| {
+        page.follows_in_row(&["alice"], "configmap same")?
+            .tells(&["by ci", "changed only bookkeeping"])?
+            .ends_at(".history", "ci")
+    })?;
     Ok(())
 }
 
@@ -168,6 +202,12 @@ fn who_gave_bob_this_role() -> Result<()> {
         &answer.spares_the_bystander().text,
         &["TIME", "carol", "added User dan", "alice", "added User bob", "erin", "removed User ann"],
     );
+    room.visit(|page| {
+        page.filters("field", "subjects")?
+            .filters("name", "admins")?
+            .reads("#changes", &["alice", "added User bob"])?;
+        page.follows_in_row(&["added User bob"], "alice")?.reads("h1", &["alice"])
+    })?;
     Ok(())
 }
 
@@ -188,6 +228,13 @@ fn an_object_older_than_the_recording_speaks_for_itself() -> Result<()> {
     let answer = ask_as(&base.admin)?;
     says(&answer.text, &["From the object itself", "created at 20", "kubectl-create (update at"]);
     assert_eq!(answer.json["fromObject"]["managers"][0]["manager"], "kubectl-create");
+    let mut ui = whodid("ui --no-open -n older --data-dir")?;
+    let ui =
+        Ui::start(ui.arg(&agent.data_dir).arg("--kubeconfig").arg(&room.scene.kubeconfig), &base.fresh_path("ui.log"))?;
+    room.visit(|page| {
+        page.opens(&ui.at("object?namespace=older&resource=cm&name=old"))?
+            .tells(&["From the object itself", "kubectl-create"])
+    })?;
     assert!(!answer.json["summary"].to_string().contains(BYSTANDER));
 
     // Whoever may not read it learns nothing, and leaves no refusal in its history.

@@ -5,7 +5,10 @@ use lab::{client::Client, needs_root, objects::*, wait_until};
 use serde_json::{Value, json};
 
 use super::BYSTANDER;
-use crate::truth::room::{Room, label};
+use crate::{
+    page::Story,
+    truth::room::{Room, label},
+};
 
 const ROUNDS: usize = 4;
 
@@ -36,6 +39,14 @@ fn an_operator_fights_whoever_cordons_and_not_the_node_controller() -> Result<()
     answer.starts("Last changed by service account cordons/operator").spares_the_bystander();
     answer.says("alice and service account cordons/operator are fighting over spec.unschedulable");
     assert!(!answer.json["summary"].to_string().contains("node-controller"), "{}", answer.text);
+    room.visit(|page| {
+        page.filters("namespace", "")?.filters("name", "contested")?.follows(".bar", "Timeline")?;
+        page.reads(
+            "#patterns",
+            &["fight", "alice and service account cordons/operator are fighting over spec.unschedulable"],
+        )?;
+        page.follows("#patterns", "node contested")?.tells(&["cordons/operator"])?.ends_at(".history", "alice")
+    })?;
     Ok(())
 }
 
@@ -52,6 +63,11 @@ fn setting_the_image_while_another_scales_is_no_fight() -> Result<()> {
         alice.patch(&format!("{path}/scale"), &json!({"spec": {"replicas": round % 2}}))?.ok()?;
     }
     assert_eq!(room.ask("deploy/web")?.never_says("fighting").json.get("fight"), None);
+    room.visit(|page| {
+        page.follows(".bar", "Timeline")?.reads(".labels", &["deployment", "web", "replicaset", "pod"])?;
+        assert!(!page.text(".labels")?.contains("web\nfight") && !page.text("#patterns")?.contains("deployment web:"));
+        page.ends_at(".legend", "alice")
+    })?;
     Ok(())
 }
 
@@ -90,6 +106,11 @@ fn two_parties_overwrite_a_status_whatever_tells_them_apart() -> Result<()> {
     let one = from_pod("nginx", "nginx-a")?;
     let managers = fight("two-managers", [one.with("user-agent", "inner/1"), one.with("user-agent", "outer/1")])?;
     assert_eq!(managers["managers"], json!(["inner", "outer"]));
+    room.visit(|page| {
+        page.follows("#activity", "Show them")?.follows("#changes", "ingress two-pods")?;
+        page.reads(".summary", &["the pods nginx-a and nginx-b", "are fighting over status.loadBalancer"])?;
+        page.ends_at(".history", "ingresses/nginx")?.reads("#credentials", &["pod nginx-a", "pod nginx-b"])
+    })?;
     Ok(())
 }
 
@@ -119,5 +140,9 @@ fn tokens_pile_up_since_their_account_keeps_being_reset() -> Result<()> {
         answer.says("tokens/minter").says(&format!("{fight} of serviceaccount tokens/app"));
         assert_eq!(answer.each("relatedFights", "/fight/field"), json!(["secrets"]), "{question}");
     }
+    room.visit(|page| {
+        page.follows("#changes", &format!("secret {last}"))?.tells(&["tokens/minter", fight])?;
+        page.follows(".related", "serviceaccount app")?.tells(&[fight])?.ends_at(".history", "tokens/operator")
+    })?;
     Ok(())
 }

@@ -1,5 +1,5 @@
 //! What changed and why, with the real controllers. In each story a bystander does something
-//! similar at the same moment, and must not be named.
+//! similar at the same moment, and must not be named. Most are then followed in the browser too.
 
 mod admission;
 mod fields;
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::truth::{answer::Answer, room::Room};
 
-const BYSTANDER: &str = "bystander";
+pub const BYSTANDER: &str = "bystander";
 
 /// Runs the two at the same moment.
 fn together<T: Send>(own: impl FnOnce() -> Result<T>, bystanders: impl FnOnce() -> Result<T> + Send) -> Result<T> {

@@ -12,7 +12,7 @@ use lab::{
 use serde_json::json;
 
 use super::{BYSTANDER, together};
-use crate::{checks::says, truth::room::Room};
+use crate::{checks::says, page::Story, truth::room::Room};
 
 /// A chart of one Deployment and its Service, and a way to run helm on it as somebody.
 fn chart(room: &Room, version: &'static str) -> Result<impl Fn(&str, &str) -> Result<String> + Sync> {
@@ -107,6 +107,24 @@ fn one_line_for_each_intent(namespace: &'static str, other: &'static str, versio
     );
     says(&lab::process::output(room.command("changes")?.env("COLUMNS", "80"))?, &["revision 4 (failed)"]);
     crate::checks::refused(&mut room.command("changes --status 403")?, 2, "try `log`");
+    room.visit(|page| {
+        let lines = [
+            "dan",
+            "cy",
+            "helm rollback shop",
+            "bob",
+            "revision 4 (failed)",
+            "ci",
+            "web:1 → web:2",
+            "ann",
+            "helm install",
+        ];
+        page.reads("#changes", &lines)?
+            .follows("#changes", "helm rollback shop")?
+            .tells(&["Revision 5 of shop was made by cy"])?;
+        page.reads("#revisions", &["Revision 5", "rollback", "deployed", "bob", "Revision 4", "failed"])?
+            .ends_at("#revisions", "bob")
+    })?;
     helm("eve", "uninstall shop --keep-history")?;
     room.ask("helm shop")?.says("It was removed by eve");
     Ok(())

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{BYSTANDER, reference, together};
 use crate::{
     checks::says,
+    page::Story,
     truth::{
         answer::Answer,
         room::{Room, label},
@@ -50,6 +51,17 @@ fn a_pod_is_gone_since_somebody_scaled_its_deployment() -> Result<()> {
     );
     assert_eq!(answer.json["trail"], "origin");
 
+    room.visit(|page| {
+        let row = ["alice", "deployment web: spec.replicas 2 → 0"];
+        page.unfolds(&row, "3 objects followed")?.follows_in_row(&row, &pods[0])?;
+        page.tells(&["Deleted at", "after alice scaled deployment web from 2 to 0."])?;
+        page.reads(".chain", &["alice", "deployment web", "deployment-controller", "replicaset-controller", &pods[0]])?;
+        page.follows(".chain", "replicaset web")?
+            .reads(".pointed-out", &["deployment-controller", "spec.replicas 2 → 0"])?;
+        page.goes_back()?.ends_at(".chain", "alice")?.reads("#places", &["127.0.0.1", "kubectl/"])?;
+        page.reads("#credentials", &["Client certificate", "system:masters", "CN=alice"])
+    })?;
+
     let deleted = |answer: Answer, user: &str| {
         let rows = answer.json["rows"].as_array().unwrap().clone();
         rows.into_iter().find(|row| row["key"]["user"].as_str().unwrap().ends_with(user)).unwrap()["deleted"].clone()
@@ -76,6 +88,10 @@ fn a_replacement_follows_the_loss_of_its_sibling() -> Result<()> {
     room.ask(&format!("pod/{replacement}"))?.has_causes(&["sibling pods bob"]).never_says("founder");
 
     let before = room.pods("web", 2)?;
+    room.visit(|page| {
+        page.unfolds(&["bob"], "1 object followed")?.follows_in_row(&["bob"], &replacement)?;
+        page.tells(&["after bob deleted pod"])?.reads(".chain", &["bob", "to replace it"])?.ends_at(".chain", "bob")
+    })?;
     room.kubectl_as("alice", "scale deploy/web --replicas=3")?;
     let added = only_new(&before, room.pods("web", 3)?).unwrap();
     room.ask(&format!("pod/{added}"))?.has_causes(&SCALED_BY_ALICE).never_says("bob");
@@ -179,6 +195,12 @@ fn an_autoscaler_and_a_schedule_are_origins() -> Result<()> {
     let answer = room.ask(&format!("pod/{pod}"))?;
     answer.has_causes(&["owner jobs cronjob-controller"]).says("The schedule of CronJob report did that.");
     assert_eq!(answer.json["trail"], "schedule");
+    room.visit(|page| {
+        page.reads("#changes", &["schedule of CronJob report", "autoscaler", "spec.replicas 2 → 3"])?;
+        page.unfolds(&["autoscaler"], "followed")?
+            .follows_in_row(&["autoscaler"], &added)?
+            .tells(&["after an autoscaler"])
+    })?;
     Ok(())
 }
 
@@ -271,5 +293,10 @@ fn a_service_accounts_pod_has_a_workload() -> Result<()> {
     room.ask("secret/synced")?.spares_the_bystander().says("belongs to Deployment workloads/sync.");
     let top = room.ask("top --resource secrets --by pod")?;
     assert_eq!(top.spares_the_bystander().each("rows", "/workload"), json!(["Deployment/sync"]));
+    room.visit(|page| {
+        page.follows("#changes", "secret synced")?.tells(&["belongs to Deployment workloads/sync."])?;
+        page.follows(".history .row", "sa workloads/default")?.filters("resource", "secrets")?;
+        page.follows("#credentials", "Deployment sync")?.ends_at(".history", "kubernetes-admin")
+    })?;
     Ok(())
 }

@@ -5,7 +5,10 @@ use lab::{client::Credential, needs_root, objects::*, wait_until};
 use serde_json::{Value, json};
 
 use super::{BYSTANDER, reference, together};
-use crate::truth::{answer::Answer, room::Room};
+use crate::{
+    page::Story,
+    truth::{answer::Answer, room::Room},
+};
 
 /// The `deleted` of each row of `top` that has any, by user.
 fn deleters(top: &Answer) -> Value {
@@ -38,6 +41,12 @@ fn pods_go_with_their_deployment_and_endpoints_with_their_service() -> Result<()
         json!(["owner", "billing"])
     );
     room.ask("endpoints/billing")?.says("alice").says("billing").says("Service").spares_the_bystander();
+    room.visit(|page| {
+        let row = ["alice", "deleted deployment billing", "deleted service billing"];
+        page.unfolds(&row, "followed")?.follows_in_row(&row, "endpoints billing")?.tells(&["alice", "Service"])?;
+        page.goes_back()?.follows_in_row(&row, &pods[0])?.tells(&["after alice deleted deployment billing"])?;
+        page.ends_at(".chain", "alice")
+    })?;
     Ok(())
 }
 
@@ -84,6 +93,10 @@ fn a_saved_manifest_names_an_owner_that_is_gone() -> Result<()> {
     let answer = restore("tls", gone)?;
     answer.has_causes(&[]).says("garbage collector").says("ConfigMap settings").says("deletion was not seen");
     assert_eq!(answer.each("trailOwners", "/name"), json!(["settings"]));
+    room.visit(|page| {
+        page.follows_in_row(&["generic-garbage-collector (cause not seen)"], "secret tls")?;
+        page.tells(&["garbage collector", "ConfigMap settings", "deletion was not seen"])?.ends_at(".history", "alice")
+    })?;
 
     restore("late", reference(&namesake))?.has_causes(&[]).says("ConfigMap settings was already gone when alice named");
 
@@ -115,6 +128,12 @@ fn a_sweep_of_volumes_is_credited_to_whoever_asked() -> Result<()> {
     answer.starts("Deleted by alice").says("deleted 12 persistentvolumes").spares_the_bystander();
     assert_eq!(answer.json["burst"]["user"], "alice");
     assert_eq!(deleters(&room.ask_anywhere("top --resource pv")?), json!({"alice": 12, BYSTANDER: 1}));
+    room.visit(|page| {
+        page.filters("namespace", "")?
+            .filters("resource", "pv")?
+            .follows_in_row(&["alice", "9 more writes"], "swept-")?;
+        page.tells(&["Deleted by alice", "deleted 12 persistentvolumes"])?.ends_at(".history", "alice")
+    })?;
     Ok(())
 }
 
@@ -152,6 +171,11 @@ fn a_drain_is_credited_to_whoever_asked_and_stays_in_the_headline() -> Result<()
     let answer = room.ask("pod/app-5")?;
     answer.starts("Evicted by alice").says("evicted 11 pods").spares_the_bystander();
     assert_eq!(deleters(&room.ask("top --resource pods")?), json!({"alice": 11, BYSTANDER: 1}));
+    room.visit(|page| {
+        page.follows_in_row(&["alice", "kubectl drain"], "pod app-")?
+            .tells(&["Evicted by alice", "evicted 11 pods"])?;
+        page.ends_at(".history", "alice")?.reads("#deeds", &["evicted pods", "11"])
+    })?;
     Ok(())
 }
 
@@ -169,5 +193,10 @@ fn a_recreation_stays_in_the_headline_after_status_updates() -> Result<()> {
         .starts("Recreated by service account recreated/gitops")
         .says("after alice deleted it")
         .has_causes(&[]);
+    room.visit(|page| {
+        page.follows_in_row(&["gitops"], "deployment web")?;
+        page.tells(&["Recreated by service account recreated/gitops", "after alice deleted it"])?
+            .ends_at(".history", "alice")
+    })?;
     Ok(())
 }

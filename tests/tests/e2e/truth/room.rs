@@ -20,12 +20,14 @@ use lab::{
 use serde_json::{Value, json};
 
 use super::answer::Answer;
-use crate::webhook::second_opinion;
+use crate::{page::Desk, webhook::second_opinion};
 
 /// A scene, with its controllers if it has any.
 pub struct Stage {
     /// The stories' control plane has one beside the agent, and each of their histories is asked of it too.
     pub webhook: Option<Capture>,
+    /// It is started for the first test that visits the page, and serves one at a time.
+    pub desk: Mutex<Option<Desk>>,
     _controllers: Option<Process>,
     scene: Scene,
 }
@@ -35,7 +37,7 @@ impl Stage {
         let scene = Scene::start(Mode::Agent, "")?;
         // The garbage collector looks for new types only twice a minute.
         scene.cluster.server.install_widgets()?;
-        Ok(Self { webhook: None, _controllers: Some(scene.cluster.controllers(names)?), scene })
+        Ok(Self { webhook: None, desk: Mutex::default(), _controllers: Some(scene.cluster.controllers(names)?), scene })
     }
 
     fn with_webhook(self) -> Result<Self> {
@@ -74,7 +76,14 @@ impl Room {
     pub fn new(namespace: &'static str) -> Result<Self> {
         static QUIET: Shared = Mutex::new(Weak::new());
         Self::on(
-            share(&QUIET, || Ok(Stage { webhook: None, _controllers: None, scene: Scene::start(Mode::Agent, "")? }))?,
+            share(&QUIET, || {
+                Ok(Stage {
+                    webhook: None,
+                    desk: Mutex::default(),
+                    _controllers: None,
+                    scene: Scene::start(Mode::Agent, "")?,
+                })
+            })?,
             namespace,
         )
     }

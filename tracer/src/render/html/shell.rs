@@ -1,6 +1,6 @@
 //! All of a view that needs no answer: its tabs and its filters. page.js fetches the answer into it.
 
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{Address, Key, View, finish};
 
@@ -17,6 +17,12 @@ const BOXES: [(Key, &str, &str); 7] = [
     (Key::Since, "From", "10:00, 2h, today"),
     (Key::Until, "To", "now"),
 ];
+
+/// A form's value must come back as it is. As character references, none of it is spelt out on the way.
+fn verbatim(value: &str) -> Markup {
+    let reference = |c: char| if c.is_ascii_alphanumeric() { c.into() } else { format!("&#{};", u32::from(c)) };
+    PreEscaped(value.chars().map(reference).collect())
+}
 
 fn title(address: &Address) -> String {
     let value = |key| address.get(key).unwrap_or_default();
@@ -87,7 +93,7 @@ fn filters(address: &Address) -> Markup {
                     @let suggestions = (key < Key::Since).then(|| format!("{}-suggestions", key.name()));
                     label {
                         span { (label) }
-                        input name=(key.name()) value=[address.get(key)] placeholder=(example) list=[&suggestions]
+                        input name=(key.name()) value=[address.get(key).map(verbatim)] placeholder=(example) list=[&suggestions]
                             autocomplete="off" autocapitalize="off" spellcheck="false";
                     }
                     @if let Some(id) = suggestions { datalist id=(id) {} }
@@ -112,7 +118,7 @@ fn filters(address: &Address) -> Markup {
                     (chip(&start, key, value, true))
                 }
                 @for (key, value) in others {
-                    input type="hidden" name=(key.name()) value=(value);
+                    input type="hidden" name=(key.name()) value=(verbatim(value));
                     @if key < Key::Tz || (key == Key::Tz && value != "UTC") { (chip(&start, key, value, false)) }
                 }
             }
@@ -198,5 +204,5 @@ pub fn failure(address: &Address, cause: &str, is_the_questions_fault: bool) -> 
 
 /// The options of one filter's box.
 pub fn suggestions(values: &[String]) -> String {
-    finish(&html! { @for value in values { option value=(value) {} } })
+    finish(&html! { @for value in values { option value=(verbatim(value)) {} } })
 }
