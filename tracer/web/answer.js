@@ -139,10 +139,11 @@ function planNext(took) {
   clearTimeout(timer);
   const query = new URLSearchParams(location.search);
   const isLive = query.has("live") && !query.has("until");
+  const rest = took * REST_FACTOR;
   if (isOutdated && lost.hidden) timer = setTimeout(refresh);
   else if (!lost.hidden || main.querySelector("[data-retry]"))
-    timer = setTimeout(refresh, Math.max(RETRY_MILLIS, took));
-  else if (isLive) timer = setTimeout(refresh, Math.max(LIVE_MILLIS, took * REST_FACTOR));
+    timer = setTimeout(refresh, Math.max(RETRY_MILLIS, rest));
+  else if (isLive) timer = setTimeout(refresh, Math.max(LIVE_MILLIS, rest));
 }
 
 /** Asks again, unless nobody is looking or the reader is in the middle of something. */

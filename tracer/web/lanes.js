@@ -12,6 +12,12 @@ const REACH = 7;
 /** Where a lane has several writers, each has one of these levels, so that a fight is a zigzag. */
 const LEVELS = [[0], [-4, 4], [-6, 0, 6]];
 
+/**
+ * Within one bar, these actions' marks stand beside the others.
+ * @type {Record<string, number | undefined>}
+ */
+const SIDES = { created: -1, deleted: 1, "deletion asked": 1, evicted: 1 };
+
 export class Lanes {
   #picture;
   #paths;
@@ -28,6 +34,14 @@ export class Lanes {
   timeOf([tick]) {
     const { from, tick: length, isCounted } = this.#picture;
     return from + (isCounted ? tick + 0.5 : tick) * length;
+  }
+
+  /**
+   * How many pixels a mark covers on each side.
+   * @param {Scale} scale
+   */
+  #reach(scale) {
+    return Math.max(REACH, this.#picture.tick / scale.millisAPixel / 2);
   }
 
   /**
@@ -72,7 +86,7 @@ export class Lanes {
    * @param {number} y
    */
   at(lane, scale, x, y) {
-    const { first, end } = this.#between(lane, scale.time(x - REACH), scale.time(x + REACH));
+    const { first, end } = this.#between(lane, scale.time(x - this.#reach(scale)), scale.time(x + this.#reach(scale)));
     const levels = this.#levelsOf(lane);
     const near = lane.marks.slice(first, end).map((mark, index) => ({
       mark,
@@ -97,7 +111,9 @@ export class Lanes {
     context.fillStyle = colour("grid");
     context.fillRect(0, top + LANE_HEIGHT - 1, context.canvas.clientWidth, 1);
 
-    const { first, end } = this.#between(lane, scale.time(-REACH), scale.time(context.canvas.clientWidth + REACH));
+    const tickWidth = this.#picture.tick / scale.millisAPixel;
+    const reach = this.#reach(scale);
+    const { first, end } = this.#between(lane, scale.time(-reach), scale.time(context.canvas.clientWidth + reach));
     const levels = this.#levelsOf(lane);
     /** @type {Map<number, number>} */
     const lastDrawn = new Map();
@@ -113,8 +129,19 @@ export class Lanes {
       lastDrawn.set(kind, x);
       const y = top + LANE_HEIGHT / 2 + (levels.get(writer) ?? 0);
       context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, x * devicePixelRatio, y * devicePixelRatio);
-      context.globalAlpha = chosenWriter === undefined || chosenWriter === writer ? 1 : 0.12;
+      const opacity = chosenWriter === undefined || chosenWriter === writer ? 1 : 0.12;
       context.fillStyle = colour(this.#picture.writers[writer]?.colour ?? "other");
+      if (this.#picture.isCounted) {
+        // Evenly spaced marks would look like a schedule, so a bar shows all the time that one stands for.
+        context.globalAlpha = opacity * 0.3;
+        context.fillRect(-tickWidth / 2, -2.5, tickWidth, 5);
+        context.translate(
+          tickWidth > 3 * REACH ? (SIDES[this.#picture.actions[action]?.word ?? ""] ?? 0) * REACH : 0,
+          0,
+        );
+        context.scale(0.75, 0.75);
+      }
+      context.globalAlpha = opacity;
       context.fill(path, "evenodd");
     }
     context.restore();

@@ -8,7 +8,7 @@ use super::{
     coverage::{Claim, Coverage},
     hints::{self, Hint},
     log,
-    span::Span,
+    span::{self, Span},
 };
 use crate::{
     archive::{Archives, Filter},
@@ -34,6 +34,8 @@ pub struct Requests {
     /// Oldest first.
     pub records: Vec<Record>,
     pub tail: Tail,
+    /// How many the question leaves out as routine.
+    pub routine: u64,
     pub hints: Vec<Hint>,
     pub coverage: Coverage,
 }
@@ -71,7 +73,7 @@ pub fn requests(archives: &mut Archives, filter: &Filter, before: Option<Time>) 
     let up_to = filter.clone().between(filter.since, before.or(filter.until));
     let mut tail = tail(archives, &up_to, REQUESTS_IN_PAGE)?;
     let mut records = VecDeque::new();
-    log::as_written(archives, &Filter { since: tail.since.or(filter.since), ..up_to }, |record| {
+    log::as_written(archives, &Filter { since: tail.since.or(filter.since), ..up_to.clone() }, |record| {
         // One that began earlier and was still open is on the page before.
         if tail.since.is_none_or(|since| since <= record.time()) {
             records.push_back(record);
@@ -84,6 +86,7 @@ pub fn requests(archives: &mut Archives, filter: &Filter, before: Option<Time>) 
     })?;
     let claim = if records.is_empty() { Claim::NoRequests } else { Claim::Requests };
     Ok(Requests {
+        routine: span::routine(archives, &up_to, tail.total)?,
         hints: hints::for_requests(archives, filter, records.is_empty())?,
         coverage: Coverage::with_fields(archives, filter, claim)?,
         records: records.into(),

@@ -115,15 +115,6 @@ fn latest_changes(archives: &mut Archives, asked: &Filter, before: Option<Time>,
     page(archives, matching, tail, PAGE_BUDGET)
 }
 
-fn routine(archives: &mut Archives, filter: &Filter, shown: u64) -> Result<u64> {
-    // To count those that changed a field, every one would have to be read.
-    if !filter.without_routine || !filter.fields.is_empty() {
-        return Ok(0);
-    }
-    let with_routine = Filter { without_routine: false, ..filter.clone() };
-    Ok(Span::of(archives, filter).slices(archives, &with_routine, 1)?.total().saturating_sub(shown))
-}
-
 pub fn overview(archives: &mut Archives, asked: &Filter, before: Option<Time>, all: bool) -> Result<Overview> {
     let deeds = span::about_deeds(asked);
     let activity = activity(archives, &deeds)?;
@@ -137,7 +128,7 @@ pub fn overview(archives: &mut Archives, asked: &Filter, before: Option<Time>, a
     let latest = asked.may_match_a_change().then(|| latest_changes(archives, asked, before, all)).transpose()?;
     let shown = activity.ungrouped + activity.layers.values().map(Slices::total).sum::<u64>();
     Ok(Overview {
-        routine: routine(archives, &deeds, shown)?,
+        routine: span::routine(archives, &deeds, shown)?,
         coverage: Coverage::with_fields(archives, &deeds, Claim::Requests)?,
         activity,
         latest,

@@ -138,6 +138,16 @@ pub fn count(archives: &mut Archives, filter: &Filter, grouping: &Grouping) -> R
     Ok(Counts { rows, ungrouped })
 }
 
+/// How many requests `filter` leaves out as routine, if it selects `shown`.
+pub fn routine(archives: &mut Archives, filter: &Filter, shown: u64) -> Result<u64> {
+    // To count those that changed a field, every one would have to be read.
+    if !filter.without_routine || !filter.fields.is_empty() {
+        return Ok(0);
+    }
+    let with_routine = Filter { without_routine: false, ..filter.clone() };
+    Ok(Span::of(archives, filter).slices(archives, &with_routine, 1)?.total().saturating_sub(shown))
+}
+
 impl Counts {
     pub fn total(&self) -> u64 {
         self.ungrouped + self.rows.iter().map(|row| row.count).sum::<u64>()

@@ -60,7 +60,7 @@ impl<W: Write> Screen<W> {
 
     /// Says which writes are folded, each kind as a count and a noun.
     fn folded(&mut self, kinds: &[(u64, &str)]) -> io::Result<()> {
-        let Some((statement, pronoun)) = words::folded(kinds) else { return Ok(()) };
+        let Some((statement, pronoun)) = words::folded(kinds, words::count) else { return Ok(()) };
         self.paragraph(Style::new(), &format!("{statement}; --all shows {pronoun}."))
     }
 

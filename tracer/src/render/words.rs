@@ -153,7 +153,7 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 /// Such as `2 status updates and 1 conflict are folded`, and the pronoun for those. Each kind is a count and a noun.
-pub fn folded(kinds: &[(u64, &str)]) -> Option<(String, &'static str)> {
+pub fn folded(kinds: &[(u64, &str)], count: fn(u64, &str) -> String) -> Option<(String, &'static str)> {
     let some: Vec<_> = kinds.iter().filter(|(number, _)| *number > 0).collect();
     let (verb, pronoun) = match some[..] {
         [] => return None,

@@ -45,6 +45,8 @@ pub struct Timeline {
     /// Those that are in no lane: for paths such as /healthz, and for objects past the most that are told apart.
     pub without_object: u64,
     pub ungrouped: u64,
+    /// How many the question leaves out as routine.
+    pub routine: u64,
     pub hints: Vec<Hint>,
     pub coverage: Coverage,
 }
@@ -141,6 +143,7 @@ pub fn timeline(archives: &mut Archives, asked: &Filter, page: usize) -> Result<
     lanes.truncate(LANES_IN_PAGE);
     Ok(Timeline {
         slices: (!is_exact).then(|| coarsen(&mut lanes)),
+        routine: span::routine(archives, &filter, requests)?,
         hints: hints::for_requests(archives, asked, lanes.is_empty())?,
         coverage: Coverage::with_fields(archives, &filter, Claim::Requests)?,
         present: archives.present(),

@@ -12,6 +12,8 @@ use crate::{
 /// The style sheet has this many bright colours, and this many quiet ones for Kubernetes' own parts.
 const BRIGHT: usize = 9;
 const QUIET: usize = 5;
+/// The grey of all further writers.
+pub const NO_COLOUR: &str = "other";
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, strum::VariantArray)]
 pub enum Glyph {
@@ -65,7 +67,7 @@ impl Glyph {
     }
 }
 
-/// Writers as a legend lists them, each with the name of its colour. No two share one, except for `other`.
+/// Writers as a legend lists them, each with the name of its colour. No two share one, except for [`NO_COLOUR`].
 pub struct Palette(pub Vec<(Writer, String)>);
 
 impl Palette {
@@ -80,7 +82,7 @@ impl Palette {
             let mut choices = (0..size).map(|number| format!("{family}-{number}"));
             let colour = choices.find(|colour| !taken.contains(colour));
             taken.extend(colour.clone());
-            (writer, colour.unwrap_or("other".into()))
+            (writer, colour.unwrap_or(NO_COLOUR.into()))
         });
         Self(coloured.collect())
     }
@@ -97,7 +99,7 @@ mod tests {
         let writer = |n: u64| Writer { user: format!("user-{n}"), person: format!("user-{n}") };
         let Palette(all) = Palette::new((0..30).map(|n| (writer(n), n)).collect());
         let own: BTreeSet<_> = all[..BRIGHT].iter().map(|(_, colour)| colour).collect();
-        assert!(own.len() == BRIGHT && all[BRIGHT..].iter().all(|(_, colour)| colour == "other"));
+        assert!(own.len() == BRIGHT && all[BRIGHT..].iter().all(|(_, colour)| colour == NO_COLOUR));
         assert_eq!(all[0].0, writer(29));
     }
 }

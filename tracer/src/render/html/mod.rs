@@ -103,7 +103,7 @@ impl Page<'_> {
 
     /// Says what is folded, and how to see it.
     fn folded(&self, kinds: &[(u64, &str)]) -> Markup {
-        let Some((statement, pronoun)) = words::folded(kinds) else { return html! {} };
+        let Some((statement, pronoun)) = words::folded(kinds, counted) else { return html! {} };
         html! {
             p.note {
                 (statement)

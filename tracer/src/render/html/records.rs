@@ -155,7 +155,7 @@ impl Page<'_> {
     }
 
     pub fn requests(&self, answer: &Requests) -> String {
-        let Requests { records, tail, hints, coverage } = answer;
+        let Requests { records, tail, routine, hints, coverage } = answer;
         self.answer(html! {
             h1.unseen { "Requests" }
             (coverage::warning(&[coverage]))
@@ -164,6 +164,7 @@ impl Page<'_> {
                 @if records.is_empty() { (self.nothing("No recorded request matches.")) }
                 (hint_list(hints))
                 ol.rows { @for record in records.iter().rev() { (self.request_row(record)) } }
+                (self.folded(&[(*routine, "routine request")]))
                 (self.pager(tail.since, &counted(tail.earlier, "earlier request")))
                 (self.command(&["log"], &self.of_page(tail.since)))
             }

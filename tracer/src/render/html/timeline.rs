@@ -11,7 +11,7 @@ use super::{
     coverage::{self, Blind},
     hint_list,
     links::writer_name,
-    marks::{Glyph, Palette},
+    marks::{Glyph, NO_COLOUR, Palette},
     millis, number,
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
 };
 
 const OPEN_PATTERNS: usize = 3;
-const WRITERS_IN_LEGEND: usize = 14;
+
 /// The style sheet indents this many levels.
 const DEEPEST: usize = 5;
 
@@ -196,14 +196,15 @@ impl Page<'_> {
         let item = |(index, (writer, colour)): (usize, &(Writer, String))| {
             html! { li data-writer=(index) { span class={ "swatch " (colour) } {} (self.writer(writer)) } }
         };
-        let mut items = writers.iter().enumerate().map(item);
+        let (coloured, grey): (Vec<_>, Vec<_>) =
+            writers.iter().enumerate().partition(|(_, (_, colour))| colour != NO_COLOUR);
         html! {
             .legend {
-                ul.writers aria-label="Colours" { @for item in items.by_ref().take(WRITERS_IN_LEGEND) { (item) } }
-                @if writers.len() > WRITERS_IN_LEGEND {
+                ul.writers aria-label="Colours" { @for writer in coloured { (item(writer)) } }
+                @if !grey.is_empty() {
                     details #more-writers {
-                        summary { (counted((writers.len() - WRITERS_IN_LEGEND) as u64, "more writer")) }
-                        ul.writers { @for item in items { (item) } }
+                        summary { (counted(grey.len() as u64, "more writer")) " in grey" }
+                        ul.writers { @for writer in grey { (item(writer)) } }
                     }
                 }
                 ul.glyphs aria-label="Shapes" {
@@ -214,19 +215,13 @@ impl Page<'_> {
         }
     }
 
-    /// What is summarised or on another page.
+    /// What is folded, in no lane, or on another page.
     fn limits(&self, timeline: &Timeline) -> Markup {
-        let Timeline { span, lanes, all_lanes, earlier_lanes, without_object, ungrouped, .. } = timeline;
+        let Timeline { lanes, all_lanes, earlier_lanes, without_object, ungrouped, .. } = timeline;
         let page = earlier_lanes / LANES_IN_PAGE + 1;
         let to_page = |page: usize| self.address.clone().with(Key::Page, &page.to_string()).href();
         html! {
-            @if let Some(slices) = timeline.slices {
-                p.note {
-                    "There are too many requests to draw each, so a mark stands for all like ones within "
-                    (words::span(span.to.since(span.from) / u32::from(slices)))
-                    ". Zoom in or filter to see single requests, and to have fights, bursts and schedules named."
-                }
-            }
+            (self.folded(&[(timeline.routine, "routine request")]))
             @if *ungrouped > 0 {
                 p.hint { (counted(*ungrouped, "request")) " are in no lane, since there are too many objects. Zoom in, or choose a namespace or a type." }
             }
@@ -284,6 +279,13 @@ impl Page<'_> {
                         @for (name, sign, label) in MOVES {
                             button type="button" id={ "move-" (name) } data-move=(name) aria-label=(label) title=(label) { (sign) }
                         }
+                    }
+                }
+                @if let Some(slices) = timeline.slices {
+                    p.note {
+                        "These are too many to draw each, so a bar stands for all like requests within "
+                        (words::span(span.to.since(span.from) / u32::from(slices)))
+                        ". Zoom in or filter to see single requests and their patterns."
                     }
                 }
                 (self.legend(timeline, &palette))
