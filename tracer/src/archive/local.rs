@@ -72,8 +72,8 @@ fn index_keys(filter: &Filter) -> Vec<Key> {
     if !filter.families.is_empty() {
         return filter.families.iter().map(|uid| Key::family(uid)).collect();
     }
-    // A text that a record may have cut has another key there.
-    let whole = |text: &str| text.len() <= TEXT_BYTES;
+    // A text that a record may have cut has another key there, and an empty one has none.
+    let whole = |text: &str| (1..=TEXT_BYTES).contains(&text.len());
     let of_object = |resource: &str, name: &Name| match name {
         Name::Is(name) if whole(name) => Some(vec![Key::object(resource, name)]),
         Name::RevisionOf(stem) => Some(vec![Key::object(resource, &format!("{stem}.v1"))]),
