@@ -5,7 +5,7 @@
 import { Activity } from "./activity.js";
 import { Clock } from "./clock.js";
 import { all, fetchPart, one, showTooltip } from "./dom.js";
-import { question, showPeriod } from "./filters.js";
+import { showPeriod } from "./filters.js";
 import { LANE_HEIGHT } from "./lanes.js";
 import { Timeline } from "./timeline.js";
 
@@ -56,7 +56,10 @@ function returnTo(before) {
   }
   if (before.focused) {
     const controls = all("a, button, summary, [tabindex]", HTMLElement, main);
-    controls.find((control) => identity(control) === before.focused)?.focus({ preventScroll: true });
+    const same = controls.find((control) => identity(control) === before.focused);
+    // A lane may be gone, and the keys must go on working.
+    const lanes = controls.find((control) => control.id === "lanes" && before.focused?.startsWith("lanes "));
+    (same ?? lanes)?.focus({ preventScroll: true });
   }
   scrollTo(0, before.scrollY);
 }
@@ -157,7 +160,9 @@ async function refresh() {
   const { signal } = asking;
   const began = performance.now();
   const view = location.pathname.split("/").at(-1);
-  const answer = await fetchPart(`answers/${view}`, question(), signal).catch(() => undefined);
+  const answer = await fetchPart(`answers/${view}`, new URLSearchParams(location.search), signal).catch(
+    () => undefined,
+  );
   if (signal.aborted) return;
   lost.hidden = answer !== undefined;
   if (answer) show(answer);

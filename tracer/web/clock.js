@@ -43,12 +43,13 @@ export class Clock {
   }
 
   /**
-   * Such as `Jan 05`.
+   * Such as `Jan 05`, with its year if it is so old that a reader could mistake that.
    * @param {number} time
    */
   day(time) {
     const text = this.exact(time);
-    return `${MONTHS[Number(text.slice(5, 7)) - 1]} ${text.slice(8, 10)}`;
+    const year = Date.now() - time > 300 * DAY ? ` ${text.slice(0, 4)}` : "";
+    return `${MONTHS[Number(text.slice(5, 7)) - 1]} ${text.slice(8, 10)}${year}`;
   }
 
   /**

@@ -37,7 +37,8 @@ const policy = window.trustedTypes?.createPolicy("answers", passThrough) ?? pass
  * @returns {Promise<DocumentFragment>}
  */
 export async function fetchPart(path, query, signal) {
-  const response = await fetch(`${path}?${query}`, { signal: signal ?? null });
+  const headers = { "browser-zone": Intl.DateTimeFormat().resolvedOptions().timeZone };
+  const response = await fetch(`${path}?${query}`, { headers, signal: signal ?? null });
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
   const template = document.createElement("template");
   template.innerHTML = policy.createHTML(await response.text());

@@ -7,12 +7,6 @@ import { all, fetchPart, one } from "./dom.js";
 const form = one("#filters", HTMLFormElement);
 const ENDS = /** @type {const} */ (["since", "until"]);
 
-/** The address's parameters, with the browser's zone unless they choose one. */
-export function question(query = new URLSearchParams(location.search)) {
-  if (!query.has("tz")) query.set("tz", Intl.DateTimeFormat().resolvedOptions().timeZone);
-  return query;
-}
-
 /** What is in the form now. A time that is as it was shown keeps its exact value. */
 function entered() {
   const query = new URLSearchParams();
@@ -59,7 +53,7 @@ export function showPeriod(clock) {
  * @param {HTMLInputElement} input
  */
 async function suggest(input) {
-  const query = question(entered());
+  const query = entered();
   query.delete(input.name);
   // An object's own name would leave only its own type and namespace to suggest.
   if (input.name === "namespace" || input.name === "resource") query.delete("name");

@@ -141,9 +141,22 @@ export class Timeline {
     this.#show(fixed - ((fixed - from) * length) / (to - from), length);
   }
 
+  /** Where the mark in sight is that is nearest to the middle, so that zooming in does not end in a void. */
+  #mostCentralMark() {
+    const focused = this.#picture.lanes[this.#links.findIndex((link) => link.matches(":focus"))];
+    const { from, to } = this.#shown;
+    const distance = (/** @type {number} */ time) => Math.abs(time - (from + to) / 2);
+    const times = (focused?.marks.length ? [focused] : this.#picture.lanes)
+      .flatMap((lane) => lane.marks.map((mark) => this.#lanes.timeOf(mark)))
+      .filter((time) => from <= time && time <= to);
+    if (times.length === 0) return undefined;
+    return this.#scale.x(times.reduce((best, time) => (distance(time) < distance(best) ? time : best)));
+  }
+
   /** @param {string | undefined} move */
   #step(move) {
-    if (move === "in" || move === "out") this.#zoom(move === "in" ? 0.5 : 2);
+    if (move === "in") this.#zoom(0.5, this.#mostCentralMark());
+    else if (move === "out") this.#zoom(2);
     else this.#pan(((move === "earlier" ? -1 : 1) * this.#canvas.clientWidth) / 4);
   }
 

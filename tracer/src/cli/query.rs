@@ -5,6 +5,7 @@ use std::{collections::VecDeque, io::Write};
 use anyhow::Result;
 
 use super::{
+    given::Given,
     log::StreamFormat,
     output::{AnswerFormat, Printed, ShownFormat, Tail},
     question::{Need, QuestionArgs},
@@ -106,6 +107,10 @@ pub struct Helm {
 }
 
 impl Shown {
+    fn report(&self, program: &str, given: &Given) -> Report {
+        Report::new(program, given, self.all, self.tail.count())
+    }
+
     /// `None` for a report.
     fn printed(&self) -> Result<Option<Printed>, BadQuestion> {
         match self.output {
@@ -174,14 +179,14 @@ impl Inquiry {
 
 impl History {
     pub fn run(self, program: &str) -> Result<()> {
-        let (printed, report) = (self.shown.printed()?, Report::new(program, &self.question.given, self.shown.all));
+        let (printed, report) = (self.shown.printed()?, self.shown.report(program, &self.question.given));
         let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::of(&targets))?;
         let inquiries = Inquiry::all(&mut asked, &targets)?;
         let Shown { all, tail, watch, .. } = &self.shown;
         let Some(printed) = printed else {
             let answers = inquiries.iter().map(|inquiry| Ok((&inquiry.filter, inquiry.answer(&mut asked)?)));
-            return report.histories(answers.collect::<Result<_>>()?, tail.count());
+            return report.histories(answers.collect::<Result<_>>()?);
         };
         if printed.is_text() {
             let mut screen = printed.screen(*all, tail.count());
@@ -217,7 +222,7 @@ impl History {
 
 impl Changes {
     pub fn run(self, program: &str) -> Result<()> {
-        let (printed, report) = (self.shown.printed()?, Report::new(program, &self.question.given, self.shown.all));
+        let (printed, report) = (self.shown.printed()?, self.shown.report(program, &self.question.given));
         let targets = self.question.targets(&self.objects)?;
         let mut asked = self.question.open(Need::of(&targets))?;
         let each = asked.about_objects(&targets)?;
@@ -225,7 +230,7 @@ impl Changes {
         let Shown { all, tail, watch, .. } = &self.shown;
         let mut answer = changes::changes(&mut asked.archives, &asked.filter, &each, *all)?;
         answer.hints.extend(asked.hints);
-        let Some(printed) = printed else { return report.changes(&asked.filter, &answer, &self.objects, tail.count()) };
+        let Some(printed) = printed else { return report.changes(&asked.filter, &answer, &self.objects) };
         match printed.is_text() {
             true => printed.screen(*all, tail.count()).changes(&answer)?,
             false => printed.data(|out| Ok(json::changes(out, &answer, tail.count())?))?,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::given::Given;
 use crate::{
     archive::Filter,
-    query::{changes::Changes, history::History},
+    query::{changes::Changes, coverage::Coverage, history::History},
     render::html::{Address, Invocation, Key, Page, View, report},
 };
 
@@ -15,21 +15,24 @@ use crate::{
 pub struct Report {
     address: Address,
     invocation: Invocation,
+    tail: Option<usize>,
 }
 
 impl Report {
-    pub fn new(program: &str, given: &Given, shows_all: bool) -> Self {
+    pub fn new(program: &str, given: &Given, shows_all: bool, tail: Option<usize>) -> Self {
         let mut flags = given.place_flags();
         flags.retain(|flag| flag.starts_with("--cluster-name="));
+        flags.extend(tail.map(|count| format!("--tail={count}")));
         Self {
             address: given.address(View::Overview).with(Key::All, if shows_all { "1" } else { "" }),
             invocation: Invocation { program: program.into(), flags },
+            tail,
         }
     }
 
-    /// An age would mean another period by the time that somebody reads it.
-    fn dated(&self, filter: &Filter) -> Address {
-        self.address.clone().with_time(Key::Since, filter.since).with_time(Key::Until, filter.until)
+    /// An age or an open end would mean another period by the time that somebody reads it.
+    fn dated(&self, filter: &Filter, coverage: &Coverage) -> Address {
+        self.address.clone().with_time(Key::Since, filter.since).with_time(Key::Until, Some(coverage.to))
     }
 
     fn page<'a>(&'a self, address: &'a Address, filter: &'a Filter) -> Page<'a> {
@@ -37,15 +40,17 @@ impl Report {
     }
 
     /// All were asked for one period.
-    pub fn histories(&self, answers: Vec<(&Filter, History)>, tail: Option<usize>) -> Result<()> {
-        let address = answers.first().map_or(self.address.clone(), |(filter, _)| self.dated(filter));
+    pub fn histories(&self, answers: Vec<(&Filter, History)>) -> Result<()> {
+        let address =
+            answers.first().map_or(self.address.clone(), |(filter, history)| self.dated(filter, &history.coverage));
         let pages: Vec<_> =
             answers.into_iter().map(|(filter, history)| (self.page(&address, filter), history)).collect();
-        Ok(io::stdout().write_all(report::histories(&pages, tail).as_bytes())?)
+        Ok(io::stdout().write_all(report::histories(&pages, self.tail).as_bytes())?)
     }
 
-    pub fn changes(&self, filter: &Filter, answer: &Changes, objects: &[String], tail: Option<usize>) -> Result<()> {
-        let address = self.dated(filter);
-        Ok(io::stdout().write_all(report::changes(&self.page(&address, filter), answer, objects, tail).as_bytes())?)
+    pub fn changes(&self, filter: &Filter, answer: &Changes, objects: &[String]) -> Result<()> {
+        let address = self.dated(filter, &answer.coverage);
+        Ok(io::stdout()
+            .write_all(report::changes(&self.page(&address, filter), answer, objects, self.tail).as_bytes())?)
     }
 }

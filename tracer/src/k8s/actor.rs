@@ -93,6 +93,13 @@ impl<'a> Actor<'a> {
     }
 }
 
+/// The service account that people and answers call `shop/ci`, `sa shop/ci` or `job-controller`.
+pub fn account_called(short: &str) -> Option<String> {
+    let controller = CONTROLLERS.contains(&short).then_some(("kube-system", short));
+    let (namespace, name) = controller.or(short.strip_prefix("sa ").unwrap_or(short).split_once('/'))?;
+    Some(format!("system:serviceaccount:{namespace}:{name}"))
+}
+
 /// Whether a person may be behind the request. A gateway's service account may act as one.
 pub fn may_be_human(request: &Request) -> bool {
     request.user.is_none() || request.users().any(|user| Actor::named(&user.name) == Actor::Person)
@@ -100,7 +107,15 @@ pub fn may_be_human(request: &Request) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Actor;
+    use super::{Actor, account_called};
+
+    #[test]
+    fn an_account_is_found_by_each_of_its_short_names() {
+        for short in ["kube-system/job-controller", "sa kube-system/job-controller", "job-controller"] {
+            assert_eq!(account_called(short).unwrap(), "system:serviceaccount:kube-system:job-controller");
+        }
+        assert_eq!(account_called("helm-controller"), None);
+    }
 
     #[test]
     fn a_name_that_only_looks_built_in_is_not() {

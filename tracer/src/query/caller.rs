@@ -16,7 +16,7 @@ use crate::{
 
 pub const DEEDS_BY: [By; 3] = [By::Action, By::Resource, By::Namespace];
 pub const PLACES_BY: [By; 2] = [By::SourceIp, By::UserAgent];
-pub const CREDENTIALS_BY: [By; 4] = [By::User, By::Person, By::Cert, By::Pod];
+pub const CREDENTIALS_BY: [By; 5] = [By::User, By::Person, By::Impersonated, By::Cert, By::Pod];
 /// Each credential's details take a lookup, so only the most used are described.
 const MOST_CREDENTIALS: usize = 10;
 const SLICES: u16 = 10_000;
@@ -31,7 +31,7 @@ pub struct Caller {
     pub coverage: Coverage,
 }
 
-/// One name with one certificate, or with the tokens of one pod.
+/// One name with one certificate, or with the tokens of one pod, that acted as itself or as one other.
 pub struct Credential {
     pub row: Row,
     /// These are as one of its latest requests had them.

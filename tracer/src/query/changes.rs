@@ -1,7 +1,7 @@
 //! What changed: one entry for each intent, with what followed from it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
     time::Duration,
@@ -18,6 +18,7 @@ use super::{
     hints::{self, Hint},
     history::burst,
     log,
+    span::Writer,
     window::Window,
 };
 use crate::{
@@ -33,8 +34,8 @@ const HELM_PAUSE: Duration = Duration::from_secs(1800);
 pub struct Entry {
     /// Its own writes, oldest first. There is at least one.
     pub writes: Vec<Event>,
-    /// The other objects that controllers then changed.
-    pub followed: BTreeSet<Arc<ObjectKey>>,
+    /// The other objects that controllers then changed, each with what they did, in order and without repeats.
+    pub followed: BTreeMap<Arc<ObjectKey>, Vec<Action>>,
     /// Why nothing is known to have led to it.
     pub end: End,
     /// Some of its own or its followers' writes match the question.
@@ -68,17 +69,19 @@ pub struct Folded {
 #[derive(Eq, Hash, PartialEq)]
 enum Together {
     Session {
-        user: Option<String>,
+        writer: Writer,
         session: String,
     },
+    /// A gateway may use one connection for all whom it acts as.
     Connection {
-        user: Option<String>,
+        writer: Writer,
         address: Option<IpAddr>,
         port: Option<u16>,
     },
     /// A log knows no connection. Nor does a webhook, which knows Helm only by its field manager and its revisions.
     Manager {
         user: Option<Arc<User>>,
+        writer: Writer,
         namespace: String,
     },
     Record(Option<Uuid>),
@@ -95,6 +98,11 @@ impl Entry {
     /// The objects that it wrote itself.
     pub fn objects(&self) -> BTreeSet<&Arc<ObjectKey>> {
         self.writes.iter().map(|write| &write.object).collect()
+    }
+
+    fn add_follower(&mut self, object: &Arc<ObjectKey>, action: Action) {
+        let actions = self.followed.entry(object.clone()).or_default();
+        actions.extend((!actions.contains(&action)).then_some(action));
     }
 
     fn has(&self, write: &Event) -> bool {
@@ -116,16 +124,16 @@ impl Entry {
 
 impl Together {
     fn of(write: &Event) -> Self {
-        let user = write.user().map(String::from);
+        let writer = Writer::of(&write.record);
         let is_of_revision = write.request().is_some_and(|request| request.review.is_some())
             && helm::revision_in(&write.object).is_some();
         match write.request().map(|request| &request.client) {
             Some(client) if !client.kubectl_session.is_empty() => {
-                Self::Session { user, session: client.kubectl_session.clone() }
+                Self::Session { writer, session: client.kubectl_session.clone() }
             }
             // Helm sends no session, and one run of it keeps to one connection.
             Some(client) if client.user_agent.to_lowercase().starts_with("helm") && client.port.is_some() => {
-                Self::Connection { user, address: client.address, port: client.port }
+                Self::Connection { writer, address: client.address, port: client.port }
             }
             Some(client)
                 if client.user_agent.to_lowercase().starts_with("helm")
@@ -133,7 +141,7 @@ impl Together {
                         && (client.field_manager.eq_ignore_ascii_case("helm") || is_of_revision)) =>
             {
                 let user = write.request().and_then(|request| request.user.clone());
-                Self::Manager { user, namespace: write.object.namespace.clone() }
+                Self::Manager { user, writer, namespace: write.object.namespace.clone() }
             }
             _ => Self::Record(write.record.id()),
         }
@@ -171,14 +179,7 @@ fn join_bursts(entries: Vec<Entry>) -> Vec<Entry> {
     for entry in entries {
         let lead = entry.lead();
         let is_one_request = matches!(Together::of(lead), Together::Record(_));
-        let person = lead.request().and_then(|request| request.user.as_ref()?.person()).map(String::from);
-        let kind = (
-            lead.user().map(String::from),
-            person,
-            lead.action,
-            lead.object.group.clone(),
-            lead.object.resource.clone(),
-        );
+        let kind = (Writer::of(&lead.record), lead.action, lead.object.group.clone(), lead.object.resource.clone());
         let is_running = |index: &usize| {
             runs[*index].last().is_some_and(|last: &Entry| lead.time.since(last.lead().time) <= burst::PAUSE)
         };
@@ -192,7 +193,9 @@ fn join_bursts(entries: Vec<Entry>) -> Vec<Entry> {
     }
     let join = |mut all: Entry, next: Entry| {
         all.writes.extend(next.writes);
-        all.followed.extend(next.followed);
+        for (object, actions) in next.followed {
+            actions.into_iter().for_each(|action| all.add_follower(&object, action));
+        }
         all
     };
     let joined = runs.into_iter().flat_map(|run| match run.len() >= burst::FEWEST_OBJECTS {
@@ -226,7 +229,7 @@ impl Entries {
             .unwrap_or(self.entries.len());
         if index == self.entries.len() {
             self.open.insert(together, index);
-            self.entries.push(Entry { writes: vec![], followed: BTreeSet::new(), end, is_asked_about: false });
+            self.entries.push(Entry { writes: vec![], followed: BTreeMap::new(), end, is_asked_about: false });
         }
         let entry = &mut self.entries[index];
         if !entry.has(write) {
@@ -291,8 +294,11 @@ pub(super) fn among(
         if !by_callers(first) {
             continue;
         }
-        let is_match = event.has_action_of(&of_writes)
-            && event.effect().map_or(asked.fields.is_empty(), |effect| of_writes.selects(&event.record, effect));
+        // A Namespace is in itself only by the request that names it.
+        let is_named = event.request().is_some_and(|request| of_writes.names_object(request));
+        let is_selected =
+            |effect| (is_named && event.object.has_type("", "namespaces")) || of_writes.selects(&event.record, effect);
+        let is_match = event.has_action_of(&of_writes) && event.effect().map_or(asked.fields.is_empty(), is_selected);
         let is_unexplained = matches!(chain.end, End::NotSeen(_)) && first.actor().is_built_in();
         let is_removal = first.effect().is_some_and(|effect| effect.op == Op::Deleted) || first.action.is_deletion();
         if is_unexplained && !is_removal && !shows_routine && !is_by_object && asked.fields.is_empty() {
@@ -302,7 +308,7 @@ pub(super) fn among(
         let entry = entries.of(first, chain.end.clone());
         entry.is_asked_about |= is_match;
         if !chain.links.is_empty() {
-            entry.followed.insert(event.object.clone());
+            entry.add_follower(&event.object, event.plain_action());
         }
     }
 
@@ -311,7 +317,7 @@ pub(super) fn among(
     for entry in &mut entries {
         entry.writes.sort_by_key(|write| write.time);
         let own: BTreeSet<_> = entry.writes.iter().map(|write| &write.object).collect();
-        entry.followed.retain(|object| !own.contains(object));
+        entry.followed.retain(|object, _| !own.contains(object));
     }
     entries.sort_by_key(|entry| entry.writes[0].time);
     let entries = join_bursts(entries);

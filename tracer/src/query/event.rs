@@ -108,6 +108,11 @@ impl Event {
             || self.claimed_action() == Some(Action::Created)
     }
 
+    /// Its action, which for a create that a log only claims is `Created`.
+    pub fn plain_action(&self) -> Action {
+        if self.action == Action::Written && self.creates() { Action::Created } else { self.action }
+    }
+
     fn claimed_action(&self) -> Option<Action> {
         self.request()?.claimed_action()
     }
@@ -171,13 +176,16 @@ impl Event {
         Actor::of(&self.record)
     }
 
-    fn person(&self) -> Option<&str> {
-        self.request()?.user.as_ref()?.person()
+    /// The person behind the user's name, and whom that user acted as.
+    pub fn behind_user(&self) -> [Option<&str>; 2] {
+        let Some(request) = self.request() else { return [None; 2] };
+        let acted_as = request.impersonated.as_ref().map(|user| user.person().unwrap_or(&user.name));
+        [request.user.as_ref().and_then(|user| user.person()), acted_as]
     }
 
-    /// Controllers may share a user's name, and so may people.
+    /// Controllers may share a user's name, and so may people, also by way of a gateway that acts as each.
     pub fn has_same_actor(&self, other: &Self) -> bool {
-        self.user() == other.user() && self.person() == other.person() && self.actor() == other.actor()
+        self.user() == other.user() && self.behind_user() == other.behind_user() && self.actor() == other.actor()
     }
 
     pub fn is(&self, other: &Self) -> bool {

@@ -15,8 +15,10 @@ const SLOWEST_TURN_SECONDS: u64 = 3600;
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fight {
-    /// They are the same if `pods` or `managers` tell the parties apart.
+    /// They are the same if `people`, `pods` or `managers` tell the parties apart.
     pub users: [String; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub people: Option<[String; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<[String; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,6 +45,8 @@ pub enum Over {
 #[derive(Clone, Copy, PartialEq)]
 enum Apart {
     Users,
+    /// Whom one user acted as, or who was behind its name.
+    People,
     Pods,
     Managers,
 }
@@ -50,7 +54,7 @@ enum Apart {
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 struct Party<'e> {
     user: &'e str,
-    /// The pod or the field manager, if those tell the parties apart.
+    /// The person, the pod or the field manager, if those tell the parties apart.
     detail: &'e str,
 }
 
@@ -107,6 +111,7 @@ fn party(event: &Event, apart: Apart) -> Option<Party<'_>> {
     let user = request.user.as_ref()?;
     let detail = match apart {
         Apart::Users => "",
+        Apart::People => event.behind_user().into_iter().flatten().last()?,
         Apart::Pods => user.pod()?,
         Apart::Managers => Some(request.client.field_manager.as_str()).filter(|name| !name.is_empty())?,
     };
@@ -138,6 +143,7 @@ fn fight_over(over: &Over, moves: &[Move], apart: Apart) -> Option<(usize, Fight
     let details = |wanted: Apart| (apart == wanted).then(|| parties.map(|party| party.detail.to_owned()));
     let fight = Fight {
         users: parties.map(|party| party.user.into()),
+        people: details(Apart::People),
         pods: details(Apart::Pods),
         managers: details(Apart::Managers),
         over: over.clone(),
@@ -163,7 +169,7 @@ impl Over {
 /// `events` are one object's, in order.
 pub fn fight(events: &[Event]) -> Option<Fight> {
     let moves = moves(events);
-    [Apart::Users, Apart::Pods, Apart::Managers].into_iter().find_map(|apart| {
+    [Apart::Users, Apart::People, Apart::Pods, Apart::Managers].into_iter().find_map(|apart| {
         // With no fields to go by, one identity's writes are no evidence of two parties at odds.
         let known = moves.iter().filter(|(over, _)| apart == Apart::Users || **over != Over::Unknown);
         let fights = known.rev().filter_map(|(over, moves)| fight_over(over, moves, apart));

@@ -54,13 +54,14 @@ pub struct Overview {
     pub latest: Option<LatestChanges>,
     /// The largest first, by [`REFUSALS_BY`].
     pub refusals: Vec<Row>,
-    /// How many requests the question leaves out as routine.
+    /// How many requests the activity is of, and how many the question leaves out as routine.
+    pub requests: u64,
     pub routine: u64,
     pub coverage: Coverage,
 }
 
-pub const ACTIVITY_BY: [By; 3] = [By::User, By::Person, By::Action];
-pub const REFUSALS_BY: [By; 4] = [By::User, By::UserAgent, By::Status, By::Refusal];
+pub const ACTIVITY_BY: [By; 4] = [By::User, By::Person, By::Impersonated, By::Action];
+pub const REFUSALS_BY: [By; 6] = [By::User, By::Person, By::Impersonated, By::UserAgent, By::Status, By::Refusal];
 
 impl Overview {
     /// Its own, and that of its changes.
@@ -126,9 +127,10 @@ pub fn overview(archives: &mut Archives, asked: &Filter, before: Option<Time>, a
         false => vec![],
     };
     let latest = asked.may_match_a_change().then(|| latest_changes(archives, asked, before, all)).transpose()?;
-    let shown = activity.ungrouped + activity.layers.values().map(Slices::total).sum::<u64>();
+    let requests = span::total(archives, &deeds)?;
     Ok(Overview {
-        routine: span::routine(archives, &deeds, shown)?,
+        requests,
+        routine: span::routine(archives, &deeds, requests)?,
         coverage: Coverage::with_fields(archives, &deeds, Claim::Requests)?,
         activity,
         latest,

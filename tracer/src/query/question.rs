@@ -12,7 +12,11 @@ use super::{
 };
 use crate::{
     archive::{Archives, Context, FieldPattern, Filter, Location, Name, Pattern, Type},
-    k8s::{self, actor::Actor, resources},
+    k8s::{
+        self,
+        actor::{self, Actor},
+        resources,
+    },
     record::{Action, Time, Verb},
 };
 
@@ -126,10 +130,9 @@ fn can_do(verb: &Verb, action: Action) -> bool {
     }
 }
 
-/// `NAMESPACE/NAME` also stands for that service account.
+/// A service account's short name also stands for it.
 fn user_patterns(users: &[String]) -> Vec<Pattern> {
-    let accounts = users.iter().filter_map(|user| user.split_once('/'));
-    let accounts = accounts.map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
+    let accounts = users.iter().filter_map(|user| actor::account_called(user));
     accounts.chain(users.iter().cloned()).map(|name| Pattern::parse(&name)).collect()
 }
 

@@ -51,6 +51,8 @@ pub struct Writer {
     pub user: String,
     /// The person behind that name, or else the name again.
     pub person: String,
+    /// Whom they acted as, if anyone.
+    pub impersonated: String,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -62,20 +64,35 @@ pub enum WriterKind {
 }
 
 impl Writer {
-    pub const KEYS: [By; 2] = [By::User, By::Person];
+    pub const KEYS: [By; 3] = [By::User, By::Person, By::Impersonated];
 
     pub fn in_key(key: &GroupKey) -> Self {
-        let [user, person] = Self::KEYS.map(|by| key.get(&by).cloned().unwrap_or_default());
-        Self { user, person }
+        let [user, person, impersonated] = Self::KEYS.map(|by| key.get(&by).cloned().unwrap_or_default());
+        // The key's person may be the one who was acted as.
+        Self { person: if person == impersonated { user.clone() } else { person }, user, impersonated }
     }
 
     pub fn of(record: &Record) -> Self {
         Self::in_key(&crate::archive::Tally::key(&Self::KEYS, record, None))
     }
 
+    /// Without whom they acted as.
+    pub fn authenticated(self) -> Self {
+        Self { impersonated: String::new(), ..self }
+    }
+
+    /// The name by which a filter selects this writer most closely.
+    pub fn closest_name(&self) -> &str {
+        if self.impersonated.is_empty() { &self.person } else { &self.impersonated }
+    }
+
+    /// A gateway that acts as a person counts as that person, as it does for `--humans`.
     pub fn kind(&self) -> WriterKind {
         match Actor::named(&self.user) {
             _ if self.user.is_empty() => WriterKind::Unknown,
+            _ if Actor::named(self.closest_name()) == Actor::Person && !self.impersonated.is_empty() => {
+                WriterKind::Person
+            }
             Actor::Person => WriterKind::Person,
             Actor::ServiceAccount => WriterKind::Workload,
             _ => WriterKind::Kubernetes,
@@ -138,6 +155,11 @@ pub fn count(archives: &mut Archives, filter: &Filter, grouping: &Grouping) -> R
     Ok(Counts { rows, ungrouped })
 }
 
+/// How many requests match. The sum of groups may be more, since a request can fall into several.
+pub fn total(archives: &mut Archives, filter: &Filter) -> Result<u64> {
+    Ok(count(archives, filter, &Grouping::untimed(vec![]))?.total())
+}
+
 /// How many requests `filter` leaves out as routine, if it selects `shown`.
 pub fn routine(archives: &mut Archives, filter: &Filter, shown: u64) -> Result<u64> {
     // To count those that changed a field, every one would have to be read.
@@ -145,7 +167,7 @@ pub fn routine(archives: &mut Archives, filter: &Filter, shown: u64) -> Result<u
         return Ok(0);
     }
     let with_routine = Filter { without_routine: false, ..filter.clone() };
-    Ok(Span::of(archives, filter).slices(archives, &with_routine, 1)?.total().saturating_sub(shown))
+    Ok(total(archives, &with_routine)?.saturating_sub(shown))
 }
 
 impl Counts {

@@ -1,6 +1,6 @@
 //! The values that a filter could be given.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -48,8 +48,9 @@ pub fn suggestions(archives: &mut Archives, filter: &Filter, of: Suggested) -> R
         Suggested::Namespace => counted(By::Namespace)?,
         Suggested::Resource => counted(By::Resource)?,
         Suggested::Name => counted(By::Name)?,
-        Suggested::User => counted(By::Person)?,
+        Suggested::User => [counted(By::Person)?, counted(By::Impersonated)?].concat(),
         Suggested::Field => changed_fields(archives, &filter)?,
     };
-    Ok(values.into_iter().filter(|value| !value.is_empty()).take(MOST_SUGGESTIONS).collect())
+    let mut seen = HashSet::from([String::new()]);
+    Ok(values.into_iter().filter(|value| seen.insert(value.clone())).take(MOST_SUGGESTIONS).collect())
 }

@@ -28,7 +28,8 @@ pub struct Deed {
 
 pub fn deed(write: &Event, with_namespace: bool, most_changes: usize) -> Deed {
     let object = match with_namespace {
-        // A collection was deleted, or the name was in a body that only an aggregated server read.
+        _ if write.object.name.is_empty() && write.action.is_deletion() => words::object(&write.object),
+        // The name was in a body that was not read.
         _ if write.object.name.is_empty() => match &write.object.namespace[..] {
             "" => words::kind(&write.object),
             namespace => format!("{} in {namespace}", words::kind(&write.object)),

@@ -34,9 +34,10 @@ pub fn related(RelatedFight { object, fight: theirs }: &RelatedFight) -> String 
 /// `other` names the object, if it is not the one asked about.
 pub fn fight(fight: &Fight, other: Option<&str>) -> String {
     let [a, b] = fight.users.each_ref().map(|user| user_name(user));
-    let parties = match (&fight.pods, &fight.managers) {
-        (Some([one, two]), _) => format!("the pods {one} and {two}, both as {a},"),
-        (_, Some([one, two])) => format!("the field managers {one} and {two}, both as {a},"),
+    let parties = match (&fight.people, &fight.pods, &fight.managers) {
+        (Some([one, two]), ..) => format!("{} and {}, both by way of {a},", user_name(one), user_name(two)),
+        (_, Some([one, two]), _) => format!("the pods {one} and {two}, both as {a},"),
+        (.., Some([one, two])) => format!("the field managers {one} and {two}, both as {a},"),
         _ => format!("{a} and {b}"),
     };
     let over = match (&fight.over, other) {

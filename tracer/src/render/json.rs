@@ -215,7 +215,7 @@ pub fn changes(out: impl Write, changes: &Changes, tail: Option<usize>) -> io::R
         /// All its records, with `record` among them.
         records: Vec<&'a Event>,
         objects: BTreeSet<&'a Arc<ObjectKey>>,
-        followed: &'a BTreeSet<Arc<ObjectKey>>,
+        followed: Vec<&'a Arc<ObjectKey>>,
         trail: &'static str,
     }
     #[derive(Serialize)]
@@ -234,7 +234,7 @@ pub fn changes(out: impl Write, changes: &Changes, tail: Option<usize>) -> io::R
             record: entry.lead(),
             records: entry.writes.iter().filter(|write| ids.insert(write.record.id())).collect(),
             objects: entry.objects(),
-            followed: &entry.followed,
+            followed: entry.followed.keys().collect(),
             trail: (&entry.end).into(),
         }
     }

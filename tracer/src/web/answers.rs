@@ -45,9 +45,11 @@ fn before(address: &Address) -> Result<Option<Time>, BadQuestion> {
 
 impl Asker {
     /// An object's and a release's names are not filters, but what the command is given.
-    fn reading(&self, address: &Address) -> Result<Reading, BadQuestion> {
+    fn reading(&self, address: &Address, browser_zone: &str) -> Result<Reading, BadQuestion> {
         let is_named = matches!(address.view, View::Object | View::Release);
-        let mut reading = (self.read)(&address.clone().without(if is_named { &[Key::Name] } else { &[] }).flags())?;
+        let filters = address.clone().without(if is_named { &[Key::Name] } else { &[] });
+        let mut reading =
+            (self.read)(&filters.and(Key::Tz, if address.has(Key::Tz) { "" } else { browser_zone }).flags())?;
         reading.question.location = self.location.clone();
         Ok(reading)
     }
@@ -110,8 +112,8 @@ impl Asker {
     }
 
     /// The answer as HTML, or else why there is none.
-    pub(super) fn answer(&self, address: &Address) -> String {
-        let answer = self.reading(address).map_err(Into::into).and_then(|Reading { question, zone }| {
+    pub(super) fn answer(&self, address: &Address, browser_zone: &str) -> String {
+        let answer = self.reading(address, browser_zone).map_err(Into::into).and_then(|Reading { question, zone }| {
             zone::within(zone, || match address.view {
                 View::Object => self.of_object(question, address),
                 View::Release => self.of_release(question, address),
@@ -125,9 +127,9 @@ impl Asker {
     }
 
     /// A box that is half filled in may make the question a bad one, and then there are none.
-    pub(super) fn suggestions(&self, address: &Address, of: Suggested) -> String {
+    pub(super) fn suggestions(&self, address: &Address, browser_zone: &str, of: Suggested) -> String {
         let values = || {
-            let mut asked = Self::about_many(self.reading(address)?.question, address)?;
+            let mut asked = Self::about_many(self.reading(address, browser_zone)?.question, address)?;
             suggestions::suggestions(&mut asked.archives, &asked.filter, of)
         };
         html::suggestions(&values().unwrap_or_default())

@@ -17,7 +17,7 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
     routing::get,
 };
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -68,7 +68,9 @@ impl Server {
             .route("/{secret}/answers/{view}", get(answer))
             .route("/{secret}/suggestions/{filter}", get(suggestions))
             .route("/{secret}/assets/{file}", get(assets::serve))
-            .fallback(async || StatusCode::NOT_FOUND)
+            .fallback(async || {
+                (StatusCode::NOT_FOUND, "There is no such view. Go back, or to the address that `whodid ui` printed.")
+            })
             .layer(middleware::from_fn_with_state(self.shared.secret.clone(), guard::needs_secret));
         let routes = Router::new().route("/open/{ticket}", get(exchange_ticket)).merge(with_secret);
         let routes = routes.layer(middleware::from_fn(guard::only_from_here)).with_state(self.shared);
@@ -113,13 +115,19 @@ async fn in_turn(shared: Arc<Shared>, ask: impl FnOnce(&Asker) -> String + Send 
     answer.await.map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
 }
 
+/// It is in a header, since all that is in an address goes on into the answer's links.
+fn browser_zone(headers: &HeaderMap) -> String {
+    headers.get("browser-zone").and_then(|zone| zone.to_str().ok()).unwrap_or_default().into()
+}
+
 async fn answer(
     State(shared): State<Arc<Shared>>,
     Path((_, view)): Path<(String, String)>,
     RawQuery(query): RawQuery,
+    headers: HeaderMap,
 ) -> Response {
     match address(&view, query) {
-        Ok(address) => in_turn(shared, move |asker| asker.answer(&address)).await,
+        Ok(address) => in_turn(shared, move |asker| asker.answer(&address, &browser_zone(&headers))).await,
         Err(refusal) => refusal.into_response(),
     }
 }
@@ -128,9 +136,12 @@ async fn suggestions(
     State(shared): State<Arc<Shared>>,
     Path((_, filter)): Path<(String, String)>,
     RawQuery(query): RawQuery,
+    headers: HeaderMap,
 ) -> Response {
     match (filter.parse(), address(View::Requests.into(), query)) {
-        (Ok(filter), Ok(address)) => in_turn(shared, move |asker| asker.suggestions(&address, filter)).await,
+        (Ok(filter), Ok(address)) => {
+            in_turn(shared, move |asker| asker.suggestions(&address, &browser_zone(&headers), filter)).await
+        }
         _ => StatusCode::BAD_REQUEST.into_response(),
     }
 }

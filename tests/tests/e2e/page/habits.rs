@@ -76,6 +76,11 @@ fn a_period_is_chosen_by_dragging_by_keys_and_by_typing() -> Result<()> {
 
         page.goes_back()?.run("document.querySelector('#lanes').focus()")?;
         page.0.press(&[keys::DOWN])?;
+        // Zooming in stays with the lane's marks, though the middle of the period has none.
+        let lane = page.text(":focus")?;
+        for _ in 0..3 {
+            assert_eq!(page.then_waits(|| page.0.press(&["+"]))?.text(":focus")?, lane);
+        }
         page.then_waits(|| page.0.press(&[keys::ENTER]))?.reads(".history", &["History"])?;
         page.0.press(&[keys::TAB])?;
         page.reads(":focus", &["Skip to the answer"])
@@ -106,6 +111,7 @@ fn the_page_follows_and_says_what_it_cannot_know() -> Result<()> {
     let [in_india, in_utc] = [19_800, 0]
         .map(|ahead| Offset::from_seconds(ahead).unwrap().to_datetime(written).strftime("%H:%M:%S").to_string());
     page.follows(".bar", "Live")?.follows("#changes", "secret first")?.reads(".headline", &[&in_india])?;
+    assert_eq!(page.parameter("tz")?, None, "a link has turned the browser's zone into a chosen one");
     page.reads(".command", &["--tz Asia/Calcutta"])?.follows(".bar", "UTC")?.reads(".headline", &[&in_utc])?;
     // A time is typed in the zone that the page shows, and then means that moment in any zone.
     page.follows(".bar", "Local")?.filters("since", &in_india)?.reads(".history", &["created"])?;

@@ -1,5 +1,6 @@
 //! `whodid ui` and `-o html`, in real Chromium. The stories' own tests walk through the page too.
 
+mod exactness;
 mod guards;
 mod habits;
 mod large;

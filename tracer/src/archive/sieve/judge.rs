@@ -61,7 +61,7 @@ pub struct Judge<'a> {
 
 fn column_of(by: By) -> Column {
     match by {
-        By::User | By::Person | By::Pod | By::Cert => Column::Identity,
+        By::User | By::Person | By::Impersonated | By::Pod | By::Cert => Column::Identity,
         By::UserAgent | By::SourceIp | By::Cluster => Column::Sender,
         By::Verb | By::Resource | By::Version | By::Status | By::FieldManager | By::Refusal => Column::Shape,
         By::Action | By::Namespace | By::Name | By::NamePrefix => Column::Shape,

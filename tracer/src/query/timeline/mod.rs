@@ -40,7 +40,6 @@ pub struct Timeline {
     pub slices: Option<u16>,
     /// They are looked for only if the requests were read.
     pub patterns: Vec<Pattern>,
-    /// How many requests match. One that changed several objects counts once for each.
     pub requests: u64,
     /// Those that are in no lane: for paths such as /healthz, and for objects past the most that are told apart.
     pub without_object: u64,
@@ -128,11 +127,11 @@ fn coarsen(lanes: &mut [Lane]) -> u16 {
 pub fn timeline(archives: &mut Archives, asked: &Filter, page: usize) -> Result<Timeline> {
     let filter = span::about_deeds(asked);
     let span = Span::of(archives, &filter);
-    let by = [By::Resource, By::Namespace, By::Name, By::User, By::Person, By::Action];
+    let by = [By::Resource, By::Namespace, By::Name, By::User, By::Person, By::Impersonated, By::Action];
     let counts = span::count(archives, &filter, &Grouping { with_lineage: true, ..span.grouping(&by, SLICES) })?;
-    let (requests, ungrouped) = (counts.total(), counts.ungrouped);
+    let (requests, ungrouped) = (span::total(archives, &filter)?, counts.ungrouped);
     let without_object = counts.rows.iter().filter(|row| object_in(&row.key).is_none()).map(|row| row.count).sum();
-    let is_exact = requests - without_object <= MOST_EXACT;
+    let is_exact = counts.total() - without_object <= MOST_EXACT;
     let lanes = if is_exact { read(archives, &filter)? } else { counted(counts.rows) };
     let patterns = patterns::among(&lanes);
 

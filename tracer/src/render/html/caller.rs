@@ -35,7 +35,7 @@ impl Page<'_> {
         let requests = requests.with(Key::Resource, resource).with(Key::Namespace, namespace);
         html! {
             div {
-                a href=(requests.href()) { (action) " " @if resource.is_empty() { "other paths" } (resource) }
+                a href=(requests.href()) { (action) ": " @if resource.is_empty() { "other paths" } (resource) }
                 @if !namespace.is_empty() { span.muted { " in " (namespace) } }
             }
             span.count { (number(row.count)) }
@@ -62,16 +62,20 @@ impl Page<'_> {
             ("", pod) => format!("Token of the pod {pod}"),
             (fingerprint, _) => format!("Client certificate {fingerprint:.8}"),
         };
+        let acting = match value(row, By::Impersonated) {
+            "" => String::new(),
+            other => format!(", as {}", words::short_user(other)),
+        };
         let owner = workload.as_ref().and_then(|workload| Some((workload.owners.last()?, &workload.namespace)));
         html! {
             details.credential id={ "credential-" (index) } open[index == 0] {
-                summary { span.count { (counted(row.count, "request")) } (title) }
+                summary { span.count { (counted(row.count, "request")) } (title) (acting) }
                 dl.facts {
                     @match user {
                         Some(user) => (user_facts("User", user, certificate.as_deref())),
                         None => (fact("User", value(row, By::User))),
                     }
-                    @if let Some(user) = impersonated { (fact("Lately acted as", &user.name)) }
+                    @if let Some(user) = impersonated { (user_facts("Acted as", user, None)) }
                     @if let Some((owner, namespace)) = owner { dt { "Workload" } dd { (self.owner(owner, namespace)) } }
                     @if let Some(certificate) = certificate { (certificate_facts(certificate)) }
                 }
@@ -98,7 +102,7 @@ impl Page<'_> {
             @if !caller.credentials.is_empty() {
                 .thirds {
                     section.card #deeds {
-                        header { h2 { "What" } span.muted { "Requests" } }
+                        header { h2 { "What" } span.muted { "All recorded requests" } }
                         (short_list("more-deeds", caller.deeds.rows.iter().map(|row| self.deed_count(row))))
                         (self.top_command(&DEEDS_BY, self.address))
                     }
@@ -111,7 +115,7 @@ impl Page<'_> {
                         header { h2 { "Credentials" } span.muted { "As last seen" } }
                         div { @for (index, credential) in caller.credentials.iter().enumerate() { (self.credential(index, credential)) } }
                         @if caller.other_credentials > 0 {
-                            p.note { (number(caller.other_credentials as u64)) " less used ones are left out; the command lists all." }
+                            p.note { (number(caller.other_credentials as u64)) " less used ones are left out; the command lists all with -o json." }
                         }
                         (self.top_command(&CREDENTIALS_BY, self.address))
                     }

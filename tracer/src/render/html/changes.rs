@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::{Key, Page, View, counted, marks::Glyph, number, records, time};
 use crate::{
     query::{changes::Entry, event::Event, helm, span::Writer},
+    record::{Action, ObjectKey},
     render::{
         changes::{Deed, deed, helm_operation, origin, telling_writes},
         fields,
@@ -24,10 +25,10 @@ impl Page<'_> {
     fn write(&self, write: &Event) -> Markup {
         let is_here = self.is_of_one_namespace() && self.filter.namespaces[0].matches(&write.object.namespace);
         let Deed { verb, object, detail } = deed(write, !is_here, CHANGES_IN_LINE);
-        let glyph = Glyph::of(write.action);
+        let glyph = Glyph::of(write.plain_action());
         html! {
             p {
-                span class={ "action " (glyph.meaning()) } { (glyph.icon()) }
+                (glyph.in_line())
                 (verb) (self.link(&self.event_address(write), object))
                 @match detail.strip_prefix(": ") {
                     Some(changes) => { ": " span.change { (changes) } }
@@ -35,6 +36,13 @@ impl Page<'_> {
                 }
             }
         }
+    }
+
+    fn follower(&self, object: &ObjectKey, actions: &[Action]) -> Markup {
+        // An update is the least telling.
+        let glyph = actions.iter().map(|action| Glyph::of(*action)).rfind(|glyph| *glyph != Glyph::Updated);
+        let words: Vec<_> = actions.iter().map(|action| action.word()).collect();
+        html! { p { (glyph.unwrap_or(Glyph::Updated).in_line()) (self.object(object)) " " span.muted { (words.join(", ")) } } }
     }
 
     /// Where the rest of a large entry is.
@@ -66,7 +74,7 @@ impl Page<'_> {
             li.row {
                 (time(entry.writes[0].time))
                 @match origin(entry) {
-                    Some(origin) => (self.writer_as(&Writer::of(&lead.record), &origin, lead.user())),
+                    Some(origin) => (self.writer_as(&Writer::of(&lead.record).authenticated(), &origin, lead.user())),
                     None => (self.caller(&lead.record)),
                 }
                 .what {
@@ -84,7 +92,7 @@ impl Page<'_> {
                     @if !entry.followed.is_empty() {
                         details.followed id={ "followed-" (id) } {
                             summary { (counted(entry.followed.len() as u64, "object")) " followed" }
-                            @for object in entry.followed.iter().take(MOST_FOLDED) { p { (self.object(object)) } }
+                            @for (object, actions) in entry.followed.iter().take(MOST_FOLDED) { (self.follower(object, actions)) }
                             (self.more_of(entry, entry.followed.len()))
                         }
                     }

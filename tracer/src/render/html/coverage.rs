@@ -33,11 +33,23 @@ pub fn blind_spots(coverage: &Coverage) -> Vec<Blind> {
     of_limits.chain(coverage.gaps.iter().map(|gap| blind(gap.from, gap.to, words::gap(gap)))).collect()
 }
 
+fn includes(said: &Limit, other: &Limit) -> bool {
+    match (said, other) {
+        (Limit::Policy(said), Limit::Policy(other)) => {
+            other.nodes.is_subset(&said.nodes) && other.omissions.is_subset(&said.omissions)
+        }
+        _ => said == other,
+    }
+}
+
 /// The first of `all` is the answer's own, and the others are of its parts. The page asks again while it has `data-retry`.
 pub fn warning(all: &[&Coverage]) -> Markup {
     let mut limits: Vec<&Limit> = vec![];
     for limit in all.iter().flat_map(|coverage| &coverage.limits) {
-        limits.extend((!limits.contains(&limit)).then_some(limit));
+        if !limits.iter().any(|said| includes(said, limit)) {
+            limits.retain(|said| !includes(limit, said));
+            limits.push(limit);
+        }
     }
     let gaps = all.first().map_or(&[][..], |coverage| &coverage.gaps);
     let (earlier, latest) = gaps.split_at(gaps.len().saturating_sub(MOST_GAPS));

@@ -5,8 +5,7 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::{
-    Key, Page, View, counted, coverage, hint_list, marks::Glyph, number, overview::short_list, records::RecordRow,
-    sentences, time,
+    Key, Page, View, counted, coverage, marks::Glyph, number, overview::short_list, records::RecordRow, sentences, time,
 };
 use crate::{
     k8s,
@@ -17,7 +16,7 @@ use crate::{
         history::History,
         span::Writer,
     },
-    record::{ObjectKey, Owner},
+    record::{Action, ObjectKey, Owner},
     render::{
         fields, summary,
         timeline::{self, Detail},
@@ -55,13 +54,17 @@ impl Page<'_> {
 
     fn step(&self, event: &Event, basis: Option<Basis>) -> Markup {
         let effect = event.effect().filter(|_| !event.action.is_deletion());
-        let glyph = Glyph::of(event.action);
+        let glyph = Glyph::of(event.plain_action());
+        let verb = match event.action {
+            Action::DeletionAsked if event.admitted().is_none() => words::asked(event).into(),
+            _ => timeline::action(event),
+        };
         html! {
             li {
-                span class={ "action " (glyph.meaning()) } { (glyph.icon()) }
+                (glyph.in_line())
                 div {
                     p {
-                        (self.caller(&event.record)) " " (timeline::action(event)) " "
+                        (self.caller(&event.record)) " " (verb) " "
                         (self.link(&self.event_address(event), self.object_name(&event.object)))
                     }
                     @for change in effect.map(|effect| fields::of_effect(effect, 2)).unwrap_or_default() { p.change { (change) } }
@@ -98,7 +101,8 @@ impl Page<'_> {
             history.workloads.iter().filter_map(|workload| Some((workload.owners.last()?, &workload.namespace)));
         links.extend(workloads.map(|(owner, namespace)| self.owner(owner, namespace)));
         if let Some(burst) = &inferences.burst {
-            let address = self.address.anew(View::Timeline).with(Key::User, &Writer::of(&burst.event.record).person);
+            let address =
+                self.address.anew(View::Timeline).with(Key::User, Writer::of(&burst.event.record).closest_name());
             let address = address.with_time(Key::Since, Some(burst.from.minus(AROUND)));
             links.push(
                 self.link(&address.with_time(Key::Until, Some(burst.to.plus(AROUND))), "the burst in the timeline"),
@@ -118,7 +122,7 @@ impl Page<'_> {
         self.record_row(&RecordRow {
             record: &event.record,
             time: event.time,
-            glyph: Glyph::of(event.action),
+            glyph: Glyph::of(event.plain_action()),
             deed: html! {
                 (timeline::action(event))
                 @if names_object { " " (self.object(&event.object)) }
@@ -204,7 +208,7 @@ impl Page<'_> {
                 }
             }
             (coverage::warning(&[&history.coverage]))
-            section.card.summary { (sentences(&summary::sentences(history))) (hint_list(&history.hints)) (self.related(history)) }
+            section.card.summary { (sentences(&summary::sentences(history))) (self.hints_of_name(&history.hints)) (self.related(history)) }
             @if let Some(chain) = chain { (self.chain(chain, "Why")) }
             @if let Some(chain) = deletion { (self.chain(chain, "Why it was deleted")) }
             @if let Some(matched) = history.matched.as_ref().filter(|matched| !matched.objects.is_empty()) {

@@ -14,8 +14,16 @@ use crate::{
 };
 
 /// Such as `alice` or `sa shop/ci`.
-pub fn writer_name(writer: &Writer) -> String {
+fn own_name(writer: &Writer) -> String {
     if writer.user.is_empty() { "no known caller".into() } else { words::short_user(&writer.person) }
+}
+
+/// With whom they acted as.
+pub fn writer_name(writer: &Writer) -> String {
+    match writer.impersonated.as_str() {
+        "" => own_name(writer),
+        other => format!("{} as {}", own_name(writer), words::short_user(other)),
+    }
 }
 
 impl Page<'_> {
@@ -66,17 +74,20 @@ impl Page<'_> {
         self.link(&self.object_address(object), self.object_name(object))
     }
 
-    /// `text` as a link to the writer. People stand out from programs.
+    /// `text` as a link to who authenticated, and a link to whom they acted as. People stand out from programs.
     pub(super) fn writer_as(&self, writer: &Writer, text: &str, title: Option<&str>) -> Markup {
         html! {
             span.who.person[writer.kind() == WriterKind::Person] title=[title] {
                 @if writer.user.is_empty() { (text) } @else { (self.link(&self.caller_address(&writer.person), text)) }
+                @if !writer.impersonated.is_empty() {
+                    " as " (self.link(&self.caller_address(&writer.impersonated), words::short_user(&writer.impersonated)))
+                }
             }
         }
     }
 
     pub(super) fn writer(&self, writer: &Writer) -> Markup {
-        self.writer_as(writer, &writer_name(writer), Some(&writer.user))
+        self.writer_as(writer, &own_name(writer), Some(&writer.user))
     }
 
     /// A record's caller. Where nobody knows who that was, it names those whom it may have been.
@@ -84,7 +95,11 @@ impl Page<'_> {
         let whole = record.request().map(words::who);
         let has_candidates =
             record.request().is_some_and(|request| request.user.is_none() && !request.candidates.is_empty());
+        let writer = Writer::of(record);
+        if !writer.impersonated.is_empty() && !has_candidates {
+            return self.writer_as(&writer, &own_name(&writer), whole.as_deref());
+        }
         let text = whole.clone().filter(|_| has_candidates).unwrap_or_else(|| words::short_caller(record));
-        self.writer_as(&Writer::of(record), &text, whole.as_deref())
+        self.writer_as(&writer.authenticated(), &text, whole.as_deref())
     }
 }

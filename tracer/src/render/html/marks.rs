@@ -62,6 +62,11 @@ impl Glyph {
         }
     }
 
+    /// The icon before a line of text, in the colour of its action.
+    pub fn in_line(self) -> Markup {
+        html! { span class={ "action " (self.meaning()) } { (self.icon()) } }
+    }
+
     pub fn icon(self) -> Markup {
         html! { svg.glyph viewBox="-7 -7 14 14" aria-hidden="true" { path d=(self.path()) {} } }
     }
@@ -96,7 +101,8 @@ mod tests {
 
     #[test]
     fn no_two_writers_share_a_colour_of_their_own() {
-        let writer = |n: u64| Writer { user: format!("user-{n}"), person: format!("user-{n}") };
+        let writer =
+            |n: u64| Writer { user: format!("user-{n}"), person: format!("user-{n}"), impersonated: "".into() };
         let Palette(all) = Palette::new((0..30).map(|n| (writer(n), n)).collect());
         let own: BTreeSet<_> = all[..BRIGHT].iter().map(|(_, colour)| colour).collect();
         assert!(own.len() == BRIGHT && all[BRIGHT..].iter().all(|(_, colour)| colour == NO_COLOUR));

@@ -101,6 +101,23 @@ impl Page<'_> {
         })
     }
 
+    /// The hints of an object or a release, with links to its namesakes.
+    fn hints_of_name(&self, all: &[Hint]) -> Markup {
+        let there = |namespace: &str| self.address.in_view(self.address.view).with(Key::Namespace, namespace);
+        html! {
+            @for hint in all {
+                @match hint {
+                    Hint::Elsewhere(namespaces) if !self.is_report => p.hint {
+                        "This name has a history in "
+                        @for (index, namespace) in namespaces.iter().enumerate() { @if index > 0 { ", " } (self.link(&there(namespace), namespace)) }
+                        "."
+                    },
+                    _ => p.hint { (hints::hint(hint)) },
+                }
+            }
+        }
+    }
+
     /// Says what is folded, and how to see it.
     fn folded(&self, kinds: &[(u64, &str)]) -> Markup {
         let Some((statement, pronoun)) = words::folded(kinds, counted) else { return html! {} };

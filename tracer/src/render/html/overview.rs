@@ -58,7 +58,7 @@ pub fn short_list(id: &str, lines: impl ExactSizeIterator<Item = Markup>) -> Mar
                 summary { (number((count - OPEN_LINES) as u64)) " more" }
                 ul.tally { @for line in folded { li { (line) } } }
                 @if count > MOST_LINES {
-                    p.note { (number((count - MOST_LINES) as u64)) " smaller ones are left out; the command lists all." }
+                    p.note { (number((count - MOST_LINES) as u64)) " smaller ones are left out; the command lists all with -o json." }
                 }
             }
         }
@@ -84,12 +84,15 @@ impl Page<'_> {
             layers: layers.collect(),
             blind: coverage::blind_spots(&overview.coverage),
         };
-        let total = activity.layers.values().map(|slices| slices.total()).sum();
         html! {
             section.card #activity {
                 header {
                     h2 { "Activity" }
-                    span.muted { (counted(total, "request")) ". Drag to select a period." }
+                    span.muted {
+                        (counted(overview.requests, "request"))
+                        @if self.about_deeds() != *self.address { " that wrote, connected or got refused" }
+                        ". Drag to select a period."
+                    }
                 }
                 canvas.activity #activity-chart tabindex="0" role="img" data-chart=(serde_json::to_string(&chart).unwrap_or_default())
                     aria-label="Requests over time. The arrow keys move, Shift extends the selection, and Enter takes it as the period." {}
@@ -145,13 +148,13 @@ impl Page<'_> {
     }
 
     fn refusal(&self, row: &Row) -> Markup {
-        let [user, agent, status, refusal] = REFUSALS_BY.map(|by| value(row, by));
+        let [.., agent, status, refusal] = REFUSALS_BY.map(|by| value(row, by));
+        let writer = Writer::in_key(&row.key);
         let requests = self.address.in_view(View::Requests).with(Key::Action, "refused").with(Key::Status, status);
-        let requests = requests.with(Key::User, user).with(Key::UserAgent, agent);
-        let writer = Writer { user: user.into(), person: user.into() };
+        let requests = requests.with(Key::User, writer.closest_name()).with(Key::UserAgent, agent);
         html! {
             div {
-                @if user.is_empty() && status == "401" { span.who { "unauthenticated" } } @else { (self.writer(&writer)) }
+                @if writer.user.is_empty() && status == "401" { span.who { "unauthenticated" } } @else { (self.writer(&writer)) }
                 p.muted title=(agent) { (agent.split(' ').next().unwrap_or_default()) }
                 p { a href=(requests.href()) { @if status.is_empty() && refusal.is_empty() { "not stored" } (status) " " (refusal) } }
             }
@@ -186,6 +189,7 @@ impl Page<'_> {
                         section.card #callers {
                             header { h2 { "Callers" } span.muted { "Requests" } }
                             (short_list("more-callers", writers.iter().map(line)))
+                            (self.top_command(&Writer::KEYS, &self.about_deeds()))
                         }
                     }
                 }

@@ -1,11 +1,13 @@
 //! One request with all that is known of it, and the view that lists requests.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::{Address, Key, Page, counted, coverage, hint_list, marks::Glyph, time};
 use crate::{
     query::latest::Requests,
-    record::{Certificate, Outcome, Record, Request, Time, User, Verdict},
+    record::{Action, Certificate, Outcome, Record, Request, Time, User, Verdict},
     render::{fields, line, timeline::Caller, words, zone},
 };
 
@@ -98,7 +100,7 @@ impl Page<'_> {
                 (time(row.time))
                 (self.caller(row.record))
                 .what {
-                    p { span class={ "action " (row.glyph.meaning()) } { (row.glyph.icon()) } (row.deed) }
+                    p { (row.glyph.in_line()) (row.deed) }
                     @for change in &row.changes { p.change { (change) } }
                 }
                 (details(row.record, &row.all_changes))
@@ -123,12 +125,18 @@ impl Page<'_> {
             });
         };
         let deed = html! {
-            @if is_stored { (action.word()) } @else { (request.verb) } " "
+            @match action {
+                _ if !is_stored => (request.verb),
+                Action::DeletionAsked => "asked to delete",
+                Action::Written => "wrote to",
+                _ => (action.word()),
+            }
+            " "
             @match &request.object {
                 Some(object) => {
                     (self.object(&object.key()))
                     @if object.name.is_empty() && !object.generate_name.is_empty() { " (" (object.generate_name) "…)" }
-                    " " (object.subresource)
+                    @if !object.subresource.is_empty() { " (" (object.subresource) ")" }
                 }
                 None if request.folded.is_some() => "any path",
                 None => (request.path),
@@ -143,11 +151,17 @@ impl Page<'_> {
         let phrases = |most| only.map(|effect| fields::of_effect(effect, most)).unwrap_or_default();
         let (few, all) = (phrases(fields::IN_A_SENTENCE), phrases(usize::MAX));
         let all_changes = if all == few { vec![] } else { all };
-        let changes = few.into_iter().chain(words::admission(request)).collect();
+        // A collection's row names only its first few objects, and those may not be the ones that were asked about.
+        let asked_about = (!self.filter.names.is_empty() && request.stored().len() > 1).then(|| {
+            let names: BTreeSet<_> = self.filter.selected_effects(record).map(|effect| &effect.object.name).collect();
+            (!names.is_empty()).then(|| format!("among them {}", words::few(names)))
+        });
+        let changes = few.into_iter().chain(asked_about.flatten()).chain(words::admission(request)).collect();
+        let claims_creation = action == Action::Written && request.claimed_action() == Some(Action::Created);
         self.record_row(&RecordRow {
             record,
             time: record.time(),
-            glyph: Glyph::of(action),
+            glyph: if claims_creation { Glyph::Created } else { Glyph::of(action) },
             deed,
             changes,
             all_changes,

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{Key, Page, coverage, hint_list, marks::Glyph, records::RecordRow, sentences};
+use super::{Key, Page, coverage, marks::Glyph, records::RecordRow, sentences};
 use crate::{
     query::helm::Release,
     render::helm::{self, Row},
@@ -41,7 +41,7 @@ impl Page<'_> {
         self.answer(html! {
             header.title { div { p.kind { "Helm release in " (namespace) } h1 { (release.name) } } }
             (coverage::warning(&[&release.coverage]))
-            section.card.summary { (sentences(&helm::sentences(release))) (hint_list(&release.hints)) }
+            section.card.summary { (sentences(&helm::sentences(release))) (self.hints_of_name(&release.hints)) }
             section.card #revisions {
                 header { h2 { "Revisions" } span.muted { "Newest first" } }
                 @if rows.is_empty() { (self.nothing("No recorded revision matches.")) }

@@ -8,7 +8,7 @@ use super::{Page, counted, coverage, finish, hint_list, time};
 use crate::{
     query::{changes::Changes, history::History},
     record::Time,
-    render::{words, zone},
+    render::{changes::telling_writes, words, zone},
 };
 
 /// The page has these sheets too.
@@ -54,7 +54,11 @@ pub fn histories(all: &[(Page, History)], tail: Option<usize>) -> String {
 pub fn changes(page: &Page, answer: &Changes, objects: &[String], tail: Option<usize>) -> String {
     let hidden = answer.entries.len().saturating_sub(tail.unwrap_or(usize::MAX));
     let entries = &answer.entries[hidden..];
-    let writes: Vec<_> = entries.iter().flat_map(|entry| &entry.writes).collect();
+    // Helm's own Secret is new at each operation, and would draw an upgrade as a creation.
+    let shown = entries
+        .iter()
+        .map(|entry| Some(telling_writes(entry)).filter(|writes| !writes.is_empty()).unwrap_or(vec![entry.lead()]));
+    let writes: Vec<_> = shown.flatten().collect();
     let title = match &page.filter.namespaces[..] {
         [] => "What changed".into(),
         namespaces => format!("What changed in {}", words::few(namespaces.iter().map(ToString::to_string))),

@@ -85,12 +85,14 @@ fn filters(address: &Address) -> Markup {
         .values()
         .filter(|(key, value)| !is_in_a_box(*key, value) && !matches!(key, Key::Humans | Key::All))
         .collect();
+    let is_named = matches!(address.view, View::Object | View::Release);
     let is_list = TABS.iter().any(|(view, _)| *view == address.view);
     html! {
         form.filters #filters action=(<&str>::from(address.view)) role="search" {
             .boxes #boxes {
                 @for (key, label, example) in BOXES.into_iter().filter(|(key, ..)| has_box(*key)) {
                     @let suggestions = (key < Key::Since).then(|| format!("{}-suggestions", key.name()));
+                    @let example = if is_named && key == Key::Namespace { "the context's" } else { example };
                     label {
                         span { (label) }
                         input name=(key.name()) value=[address.get(key).map(verbatim)] placeholder=(example) list=[&suggestions]

@@ -1,6 +1,6 @@
 //! A small picture of some events, with a row for each writer. It needs no script, so a report can have it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
@@ -16,10 +16,11 @@ const MOST_ROWS: usize = 12;
 const STEPS: f64 = 200.0;
 
 impl Page<'_> {
-    /// It is empty unless the events are spread over some time.
+    /// It is empty unless the events are spread over a second or more.
     pub(super) fn strip(&self, events: &[&Event], coverage: &Coverage) -> Markup {
         let times = || events.iter().map(|event| event.time);
-        let Some((from, to)) = times().min().zip(times().max()).filter(|(from, to)| from < to && events.len() > 2)
+        let Some((from, to)) =
+            times().min().zip(times().max()).filter(|(from, to)| to.since(*from).as_secs() > 0 && events.len() > 2)
         else {
             return html! {};
         };
@@ -31,11 +32,12 @@ impl Page<'_> {
             let glyph = marks.entry(Writer::of(&event.record)).or_default().entry(step).or_insert(Glyph::Updated);
             // An update is the least telling.
             if *glyph == Glyph::Updated {
-                *glyph = Glyph::of(event.action);
+                *glyph = Glyph::of(event.plain_action());
             }
         }
         let Palette(writers) =
             Palette::new(marks.iter().map(|(writer, own)| (writer.clone(), own.len() as u64)).collect());
+        let glyphs: BTreeSet<_> = marks.values().flat_map(BTreeMap::values).collect();
         let mut blind = coverage::blind_spots(coverage);
         blind.retain(|spot| spot.to > millis(from) && spot.from < millis(to));
         html! {
@@ -54,7 +56,11 @@ impl Page<'_> {
                     }
                 }
                 .label { @if writers.len() > MOST_ROWS { "and " (writers.len() - MOST_ROWS) " more writers" } }
-                figcaption { (time(from)) @if !blind.is_empty() { span { "Shaded: records may be missing" } } (time(to)) }
+                .ends { (time(from)) (time(to)) }
+                figcaption {
+                    @for glyph in glyphs { span { (glyph.icon()) (glyph.meaning()) } }
+                    @if !blind.is_empty() { span { "Shaded: records may be missing" } }
+                }
             }
         }
     }

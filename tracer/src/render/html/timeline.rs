@@ -15,6 +15,7 @@ use super::{
     millis, number,
 };
 use crate::{
+    k8s::resources::BUILT_IN,
     query::{
         event::Event,
         span::Writer,
@@ -98,13 +99,21 @@ fn palette(lanes: &[Lane]) -> Palette {
     Palette::new(counts)
 }
 
+/// The names that several types have, here or among the built-in ones. Only its group tells such a type apart.
+fn shared_type_names(lanes: &[Lane]) -> BTreeSet<&str> {
+    let built_in = BUILT_IN.iter().map(|known| (known.plural.as_str(), known.group.as_str()));
+    let own = lanes.iter().map(|lane| (lane.object.resource.as_str(), lane.object.group.as_str()));
+    let types: Vec<_> = built_in.chain(own).collect::<BTreeSet<_>>().into_iter().collect();
+    types.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].0).collect()
+}
+
 fn picture_lane(lane: &Lane, from: Time, writers: &HashMap<&Writer, u64>, patterns: &[&Pattern]) -> PictureLane {
     let writer = |writer: &Writer| writers.get(writer).copied().unwrap_or_default();
     let mut events: Vec<_> = lane.events.iter().collect();
     events.sort_by_key(|event| event.time);
     let exact = events.iter().map(|event| {
         let tick = event.time.since(from).as_micros() as u64;
-        [tick, writer(&Writer::of(&event.record)), action_number(event.action), event.record.count()]
+        [tick, writer(&Writer::of(&event.record)), action_number(event.plain_action()), event.record.count()]
     });
     let counted = lane.tracks.iter().flat_map(|track| {
         let (writer, action) = (writer(&track.writer), action_number(track.action));
@@ -167,13 +176,15 @@ impl Page<'_> {
         }
     }
 
-    fn label(&self, lane: &Lane, patterns: &[&Pattern]) -> Markup {
+    fn label(&self, lane: &Lane, patterns: &[&Pattern], shared_names: &BTreeSet<&str>) -> Markup {
         let object = &*lane.object;
+        let kind = words::kind(object);
+        let needs_group = shared_names.contains(object.resource.as_str());
         let is_unwritten = lane.events.is_empty() && lane.tracks.is_empty();
         html! {
             li class={ "depth-" (lane.depth.min(DEEPEST)) @if is_unwritten { " unwritten" } } {
                 a href=(self.object_address(object).href()) title=(words::object(object)) {
-                    span.kind { (words::kind(object).split('.').next().unwrap_or_default()) } " "
+                    span.kind { @if needs_group { (kind) } @else { (kind.split('.').next().unwrap_or_default()) } } " "
                     span.name {
                         bdi {
                             @if lane.depth == 0 && !object.namespace.is_empty() && !self.is_of_one_namespace() {
@@ -190,7 +201,7 @@ impl Page<'_> {
 
     fn legend(&self, timeline: &Timeline, Palette(writers): &Palette) -> Markup {
         let actions = timeline.lanes.iter().flat_map(|lane| {
-            lane.events.iter().map(|event| event.action).chain(lane.tracks.iter().map(|track| track.action))
+            lane.events.iter().map(Event::plain_action).chain(lane.tracks.iter().map(|track| track.action))
         });
         let glyphs: BTreeSet<_> = actions.map(Glyph::of).collect();
         let item = |(index, (writer, colour)): (usize, &(Writer, String))| {
@@ -243,7 +254,7 @@ impl Page<'_> {
 
     pub fn timeline(&self, timeline: &Timeline) -> String {
         let Timeline { span, lanes, .. } = timeline;
-        let palette = palette(lanes);
+        let (palette, shared_names) = (palette(lanes), shared_type_names(lanes));
         let numbers: HashMap<_, _> = palette.0.iter().map(|(writer, _)| writer).zip(0..).collect();
         let mut patterns = HashMap::<&ObjectKey, Vec<&Pattern>>::new();
         for pattern in &timeline.patterns {
@@ -291,7 +302,7 @@ impl Page<'_> {
                 (self.legend(timeline, &palette))
                 canvas.axis aria-hidden="true" {}
                 .lanes #lanes tabindex="0" role="group" aria-label="Lanes. The left and right arrow keys pan, and + and - zoom." {
-                    ol.labels { @for lane in lanes { (self.label(lane, patterns_of(lane))) } }
+                    ol.labels { @for lane in lanes { (self.label(lane, patterns_of(lane), &shared_names)) } }
                     canvas.marks role="img" aria-label="The requests of each lane. A lane's link lists them." {}
                 }
                 @if lanes.is_empty() { (self.nothing("No recorded request matches.")) }
