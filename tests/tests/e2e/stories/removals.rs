@@ -174,7 +174,7 @@ fn a_drain_is_credited_to_whoever_asked_and_stays_in_the_headline() -> Result<()
     room.visit(|page| {
         page.follows_in_row(&["alice", "kubectl drain"], "pod app-")?
             .tells(&["Evicted by alice", "evicted 11 pods"])?;
-        page.ends_at(".history", "alice")?.reads("#deeds", &["evicted pods", "11"])
+        page.ends_at(".history", "alice")?.reads("#deeds", &["evicted: pods", "11"])
     })?;
     Ok(())
 }
