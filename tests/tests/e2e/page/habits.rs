@@ -139,9 +139,12 @@ fn the_page_follows_and_says_what_it_cannot_know() -> Result<()> {
         page.opens(&ui.at(view))?.reads(".incomplete", &["This answer is incomplete", "a gap on cp-1"])?;
         assert_eq!(page.run("return document.documentElement.scrollWidth <= innerWidth")?, true, "{view} is too wide");
     }
-    let hatched = "const canvas = document.querySelector('canvas.marks, canvas.activity');
-                   const { data } = canvas.getContext('2d').getImageData(0, 8, canvas.width, 1);
-                   return data.some((red, at) => at % 4 === 0 && `${red} ${data[at + 1]} ${data[at + 2]}` === '255 246 224')";
+    // It looks at what the next frame shows. A short gap is so narrow that a hatch line can fill one of its rows.
+    let hatched = "return new Promise((done) => requestAnimationFrame(() => setTimeout(done))).then(() => {
+        const canvas = document.querySelector('canvas.marks, canvas.activity');
+        const { data } = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
+        return data.some((red, at) => at % 4 === 0 && red === 255 && data[at + 1] === 246 && data[at + 2] === 224);
+    })";
     for (view, has_gap) in [("overview", true), ("timeline", true), (&format!("timeline?until={written}"), false)] {
         assert_eq!(page.opens(&ui.at(view))?.run(hatched)?, has_gap, "{view}");
     }
