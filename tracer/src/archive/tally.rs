@@ -126,7 +126,7 @@ fn value(by: By, record: &Record, object: Option<&ObjectKey>) -> Option<String> 
             let named = request?.users().filter_map(User::person).last();
             named.or(request?.user.as_ref().map(|user| user.name.as_str()))?.into()
         }
-        By::Impersonated => request?.impersonated.as_ref().map(|user| user.person().unwrap_or(&user.name))?.into(),
+        By::Impersonated => request?.impersonated.as_ref()?.person_or_name().into(),
         By::Action => object.map_or_else(|| record.verdict(), |key| record.verdict_on(key)).action.word().into(),
         By::Verb => request?.verb.to_string(),
         By::Resource => {

@@ -179,7 +179,7 @@ impl Event {
     /// The person behind the user's name, and whom that user acted as.
     pub fn behind_user(&self) -> [Option<&str>; 2] {
         let Some(request) = self.request() else { return [None; 2] };
-        let acted_as = request.impersonated.as_ref().map(|user| user.person().unwrap_or(&user.name));
+        let acted_as = request.impersonated.as_ref().map(|user| user.person_or_name());
         [request.user.as_ref().and_then(|user| user.person()), acted_as]
     }
 

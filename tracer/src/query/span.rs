@@ -88,11 +88,10 @@ impl Writer {
 
     /// A gateway that acts as a person counts as that person, as it does for `--humans`.
     pub fn kind(&self) -> WriterKind {
+        let acts_as_person = !self.impersonated.is_empty() && Actor::named(&self.impersonated) == Actor::Person;
         match Actor::named(&self.user) {
             _ if self.user.is_empty() => WriterKind::Unknown,
-            _ if Actor::named(self.closest_name()) == Actor::Person && !self.impersonated.is_empty() => {
-                WriterKind::Person
-            }
+            _ if acts_as_person => WriterKind::Person,
             Actor::Person => WriterKind::Person,
             Actor::ServiceAccount => WriterKind::Workload,
             _ => WriterKind::Kubernetes,

@@ -54,6 +54,11 @@ impl User {
         person.filter(|person| *person != self.name)
     }
 
+    /// The person's name, or else the user's.
+    pub fn person_or_name(&self) -> &str {
+        self.person().unwrap_or(&self.name)
+    }
+
     /// The user name, and the person's if there is one. A question may give either.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         [self.name.as_str()].into_iter().chain(self.person())
