@@ -4,6 +4,7 @@ pub mod answers;
 mod causes;
 mod changes;
 mod coverage;
+mod earlier;
 mod fields;
 mod helm;
 pub mod hints;

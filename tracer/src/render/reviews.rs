@@ -1,25 +1,22 @@
 //! What a history says where a webhook's evidence falls short of a stored change with a caller.
 
 use super::{
+    earlier::End,
     fields::{self, IN_A_SENTENCE},
     words::{self, clock, person, span},
 };
 use crate::query::{event::Event, history::Story};
 
 /// The sentence for a write that was only admitted. `deletion` is what ended the object that it would make again.
-pub fn admitted(event: &Event, deletion: Option<&Event>) -> Option<String> {
+pub fn admitted(event: &Event, deletion: Option<&End>) -> Option<String> {
     let changes = fields::after_colon(event.admitted()?, IN_A_SENTENCE);
     let (who, at) = (person(&event.record), clock(event.time));
     Some(match deletion {
         Some(end) => format!(
             "Admitted, not confirmed: {who} asked to recreate it at {at}, {} after {} {} it.",
-            span(event.time.since(end.time)),
-            person(&end.record),
-            match end.admitted() {
-                Some(_) => words::asked(end),
-                None if end.chose_deletion() => "deleted",
-                None => "removed",
-            }
+            span(event.time.since(end.event.time)),
+            person(&end.event.record),
+            end.deed
         ),
         None => format!("Admitted, not confirmed: {who} {} it at {at}{changes}.", words::asked(event)),
     })

@@ -1,7 +1,7 @@
 //! A history's answer, in sentences.
 
 use super::{
-    causes, fields, inferences, reviews,
+    causes, earlier, fields, inferences, reviews,
     words::{self, clock, person, span},
     zone,
 };
@@ -196,19 +196,16 @@ fn creation(
     previous: &Deletion,
     doubt: Option<Doubt>,
 ) -> Vec<String> {
-    if let Some(admitted) = reviews::admitted(event, previous.first().filter(|_| doubt.is_none())) {
+    let end = earlier::end(previous, doubt);
+    if let Some(admitted) = reviews::admitted(event, end.as_ref().filter(|_| doubt.is_none())) {
         return vec![admitted];
     }
-    let Some(end) = previous.first() else { return vec![format!("Created {}{caveat}.", by_or_after(event, after))] };
+    let Some(earlier::End { event: end, deed }) = end else {
+        return vec![format!("Created {}{caveat}.", by_or_after(event, after))];
+    };
     if after.is_some() {
         return vec![format!("Recreated {}{caveat}.", by_or_after(event, after))];
     }
-    let deed = match end.action {
-        _ if !end.chose_deletion() || doubt == Some(Doubt::MissedRequest) => "removed",
-        _ if end.outcome != Outcome::Stored && previous.removed.is_none() => "asked to delete",
-        Action::Evicted => "evicted",
-        _ => "deleted",
-    };
     match doubt {
         Some(Doubt::MissedLife) => vec![
             format!("Recreated {}{caveat}.", by_and_at(event)),
@@ -237,7 +234,10 @@ fn deleted(
     let caveat = if doubt == Some(Doubt::MissedRequest) { AS_SEEN } else { "" };
     let chosen =
         format!("{} {}{how}{caveat}.", if is_eviction { "Evicted" } else { "Deleted" }, by_or_after(lead, after));
-    let removed = |event: &Event| {
+    let finished = |event: &Event| {
+        if !event.is_removal {
+            return format!("Deletion asked again {}.", by_and_at(event));
+        }
         let is_finalizer = event.removed_finalizer();
         format!("Removed {}{}.", by_and_at(event), if is_finalizer { ", who took off its last finalizer" } else { "" })
     };
@@ -249,20 +249,20 @@ fn deleted(
             "Not all of its life was recorded, so that may only have finished a deletion that another asked for."
                 .into(),
         ],
-        (None, _) if deletion.marked.is_some() => vec![removed(lead)],
+        (None, _) if deletion.marked.is_some() => vec![finished(lead)],
         (None, _) => vec![
-            removed(lead),
+            finished(lead),
             "The request to delete it was not seen: it came before the recording, or was not recorded.".into(),
         ],
         (Some(asked), Some(end)) if doubt == Some(Doubt::MissedLife) => vec![
-            if end.chose_deletion() { format!("Deleted {}.", by_and_at(end)) } else { removed(end) },
+            if end.chose_deletion() { format!("Deleted {}.", by_and_at(end)) } else { finished(end) },
             format!(
                 "A deletion was asked for {}, but not all that followed was recorded, so that may have been of an earlier object.",
                 by_and_at(asked)
             ),
         ],
         (Some(asked), end) if asked.is(lead) && asked.follows_deletion() => vec![
-            end.as_ref().map_or_else(|| format!("Deletion asked again {}.", by_and_at(asked)), removed),
+            finished(end.as_ref().unwrap_or(asked)),
             "The first request to delete it was not seen: it came before the recording, or was not recorded.".into(),
         ],
         (Some(asked), Some(end)) if asked.is(lead) => {
@@ -279,10 +279,7 @@ fn deleted(
                 if lead.status_alone_speaks() { " It may even have been a dry run." } else { "" }
             ),
         ],
-        (Some(asked), _) => vec![
-            if lead.is_removal { removed(lead) } else { format!("Deletion asked again {}.", by_and_at(lead)) },
-            format!("Its deletion was asked for earlier, {}.", by_and_at(asked)),
-        ],
+        (Some(asked), _) => vec![finished(lead), format!("Its deletion was asked for earlier, {}.", by_and_at(asked))],
     }
 }
 

@@ -106,6 +106,35 @@ fn a_deletion_is_that_of_the_latest_life_where_a_gap_or_a_filter_hides_the_turn(
 }
 
 #[test]
+fn whoever_only_asked_for_a_deletion_is_never_said_to_have_removed_the_object() -> Result<()> {
+    needs_root!();
+    let room = Room::new("unseen-askers")?;
+    let (admin, alice, bob) = (&room.scene.admin, room.person("alice")?, room.person("bob")?);
+    let finisher = room.person("finisher")?;
+    let path = |name: &str| room.core(&format!("secrets/{name}"));
+    let create = |name: &str| admin.post(&room.core("secrets"), &with_finalizer(name))?.ok().map(drop);
+    let release = json!({"metadata": {"finalizers": null}});
+    let agent = room.agent("")?;
+    create("turned")?;
+    create("asked-in-gap")?;
+    alice.delete(&path("turned"))?.ok()?;
+    let agent = in_a_gap(&room, agent, || {
+        admin.patch(&path("turned"), &release)?.ok()?;
+        create("turned")?;
+        alice.delete(&path("asked-in-gap"))?.ok().map(drop)
+    })?;
+
+    for name in ["turned", "asked-in-gap"] {
+        bob.delete(&path(name))?.ok()?;
+        finisher.patch(&path(name), &release)?.ok()?;
+        create(name)?;
+        let answer = ask(&agent, &format!("secret/{name} -n {}", room.namespace))?;
+        answer.starts("Recreated by").never_says("bob removed").says("after finisher removed it");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_follower_learns_that_the_capture_has_stopped() -> Result<()> {
     needs_root!();
     let room = Room::new("unseen-followed")?;
