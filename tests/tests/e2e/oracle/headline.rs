@@ -26,6 +26,8 @@ pub struct Claim<'a> {
     pub act: Act,
     /// The time of day that follows the name, such as `04:18:33`.
     clock: Option<&'a str>,
+    /// Who is said to have made the object again after this act, which was then on the object just before theirs.
+    recreator: Option<&'a str>,
 }
 
 fn act(before: &str, after: &str) -> Act {
@@ -47,7 +49,10 @@ pub fn claims(headline: &str) -> Vec<Claim<'_>> {
         let after = &headline[at + user.len()..];
         let words = after.strip_prefix(" at ").unwrap_or_default().split([' ', ',', '.', ';']);
         let clock = words.take(3).find(|word| word.matches(':').count() == 2);
-        Claim { user, act: act(&headline[..at], after), clock }
+        let before = &headline[..at];
+        let recreation = before.strip_suffix(" after ").and_then(|before| before.split_once("Recreated by "));
+        let recreator = recreation.and_then(|(_, rest)| rest.split([' ', ',']).next());
+        Claim { user, act: act(before, after), clock, recreator }
     };
     mentions.map(claim).collect()
 }
@@ -64,18 +69,37 @@ impl Act {
     }
 }
 
+/// The request that next created an object of the name that `change` was made to.
+fn next_creation<'a>(deeds: &'a [Deed], change: &Change) -> Option<&'a Deed> {
+    let is_recreation = |other: &Change| {
+        other.op == Op::Created
+            && other.revision > change.revision
+            && (&other.resource, &other.namespace, &other.name) == (&change.resource, &change.namespace, &change.name)
+    };
+    let recreations = deeds.iter().filter(|deed| deed.changes.iter().any(is_recreation));
+    recreations.min_by_key(|deed| deed.request.revisions.start)
+}
+
 impl Claim<'_> {
     /// `superseded` are writes that the answer must know of: it may not pass an older one off as the last.
     pub fn is_true(&self, answer: &Answer, deeds: &[Deed], superseded: &[(&Deed, &Change)]) -> bool {
         let alike = superseded.iter().filter(|(deed, change)| self.act.describes(deed, change));
         let newest = alike.map(|(_, change)| change.revision).max().unwrap_or(0);
+        let is_of_the_right_life = |change: &Change| {
+            self.recreator.is_none_or(|recreator| {
+                next_creation(deeds, change)
+                    .is_some_and(|next| next.request.user == recreator && answer.question.overlaps(&next.request))
+            })
+        };
         let bears_out = |deed: &Deed| {
             let mut changes = deed.changes.iter().filter(|change| answer.question.is_about(&change.name));
             match self.act {
                 Act::WasRefused => deed.request.status >= 400,
                 Act::StoredNothing => deed.request.name.is_none() || changes.next().is_none(),
                 Act::Tried => true,
-                act => changes.any(|change| act.describes(deed, change) && change.revision >= newest),
+                act => changes.any(|change| {
+                    act.describes(deed, change) && change.revision >= newest && is_of_the_right_life(change)
+                }),
             }
         };
         deeds.iter().any(|deed| {

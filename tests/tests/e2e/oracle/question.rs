@@ -150,6 +150,12 @@ impl Question {
             && request.name.is_none_or(|name| self.is_about(name))
     }
 
+    /// Whether the request may have been open at some time in the period.
+    pub fn overlaps(&self, request: &Request) -> bool {
+        self.since.is_none_or(|since| since <= request.acknowledged + CLOCK_ERROR)
+            && self.until.is_none_or(|until| request.began - CLOCK_ERROR <= until)
+    }
+
     pub fn is_about(&self, name: &str) -> bool {
         allows(self.name.as_deref(), name)
     }
