@@ -4,6 +4,7 @@ pub mod audit;
 pub mod backend;
 pub mod browser;
 pub mod capture;
+pub mod clickhouse;
 pub mod client;
 pub mod cluster;
 pub mod collector;
