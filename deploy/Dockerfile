@@ -23,7 +23,7 @@ RUN set -e; \
         cargo install --locked --path tracer --bin whodid --target "$target" --root /out
 
 FROM scratch
-# For OTLP collectors with a public certificate.
+# For OTLP collectors and ClickHouse servers with a public certificate.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY README.md LICENSE-MIT LICENSE-APACHE tracer-ebpf/LICENSE-GPL2 /licenses/
 COPY --from=build /out/bin/whodid /usr/local/bin/whodid

@@ -56,6 +56,21 @@ otlp:
     name: ""
     clientCertificate: false
 
+clickhouse:
+  # Such as https://clickhouse.example:8443/whodid, with no user or password. Empty for no export. It needs clusterName.
+  url: ""
+  user: ""
+  # A Secret in the agents' namespace. It is mounted as a file, so a new password needs no restart.
+  passwordSecret:
+    name: ""
+    key: password
+  # A Secret with the server's certificate authority. With no name, the image's public ones are trusted.
+  caSecret:
+    name: ""
+    key: ca.crt
+  # How often to send. Empty for 1s.
+  interval: ""
+
 metrics:
   # Serves /metrics, and the probes' /healthz and /readyz, on the pod's address. It serves no records.
   port: 9464

@@ -47,6 +47,12 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - --otlp-protocol={{ $otlp.protocol }}
 - --otlp-signals={{ join "," $otlp.signals }}
 {{- end }}
+{{- with include "whodid.clickhouse" . | fromJson }}
+- {{ print "--clickhouse=" .url | quote }}
+{{- with .interval }}
+- {{ print "--clickhouse-interval=" . | quote }}
+{{- end }}
+{{- end }}
 {{- range .Values.extraArgs }}
 - {{ quote . }}
 {{- end }}
@@ -67,6 +73,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if $otlp.tlsSecret.clientCertificate }}
 - {name: OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE, value: /etc/whodid/otlp/tls.crt}
 - {name: OTEL_EXPORTER_OTLP_CLIENT_KEY, value: /etc/whodid/otlp/tls.key}
+{{- end }}
+{{- end }}
+{{- with include "whodid.clickhouse" . | fromJson }}
+{{- with .user }}
+- {name: WHODID_CLICKHOUSE_USER, value: {{ quote . }}}
+{{- end }}
+{{- range .files }}
+- {name: {{ .variable }}, value: /etc/whodid/clickhouse/{{ .path }}}
 {{- end }}
 {{- end }}
 {{- with .Values.extraEnv }}
@@ -102,6 +116,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if include "whodid.exportsWithTls" . }}
 - {name: otlp-tls, mountPath: /etc/whodid/otlp, readOnly: true}
 {{- end }}
+{{- if (include "whodid.clickhouse" . | fromJson).files }}
+{{- /* With no subPath, so that the kubelet brings a new password to the running pod. */}}
+- {name: clickhouse, mountPath: /etc/whodid/clickhouse, readOnly: true}
+{{- end }}
 {{- end }}
 
 {{- define "whodid.captureVolumes" -}}
@@ -113,5 +131,17 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if include "whodid.exportsWithTls" . }}
 - name: otlp-tls
   secret: {secretName: {{ quote $otlp.tlsSecret.name }}}
+{{- end }}
+{{- with (include "whodid.clickhouse" . | fromJson).files }}
+- name: clickhouse
+  projected:
+    {{- /* The agent is root, and the webhook reads as a member of its pod's fsGroup. */}}
+    defaultMode: 0440
+    sources:
+      {{- range . }}
+      - secret:
+          name: {{ quote .secret }}
+          items: [{key: {{ quote .key }}, path: {{ .path }}}]
+      {{- end }}
 {{- end }}
 {{- end }}

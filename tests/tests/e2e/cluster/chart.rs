@@ -1,6 +1,6 @@
 //! The chart, with real helm on a real API server. `cargo xtask vm-test` runs its pods.
 
-use std::{env, fs};
+use std::{env, fs, process::Command};
 
 use anyhow::Result;
 use lab::{
@@ -10,7 +10,7 @@ use lab::{
     helm, needs_root,
     objects::*,
     packages::{self, HELM_3, HELM_4},
-    process::{PidNamespace, free_port},
+    process::{PidNamespace, free_port, output},
     wait_for, workspace,
 };
 use serde_json::{Value, json};
@@ -74,6 +74,8 @@ fn namespaces_and_bad_values() -> Result<()> {
             ("store.maxSize=big", "maxSize"),
             ("store.hostPath=/", "hostPath"),
             ("otlp.endpoint=collector:4318", "endpoint"),
+            ("clickhouse.password=hunter2", "password"),
+            ("clickhouse.interval=0s", "interval"),
         ] {
             let error = helm(&cluster, version, &format!("template CHART --set {value}")).unwrap_err().to_string();
             says(&error, &["schema", cause]);
@@ -98,6 +100,82 @@ fn namespaces_and_bad_values() -> Result<()> {
     let notes = helm(&cluster, HELM_4, "install whodid CHART -n audit --create-namespace")?;
     says(&notes, &["--agent-namespace audit", "kubectl label"]);
     assert_eq!(pod_template(&cluster, "audit")?["metadata"]["labels"]["app.kubernetes.io/name"], "whodid");
+    Ok(())
+}
+
+#[test]
+fn clickhouse_values_are_refused_without_quoting_a_password() -> Result<()> {
+    let cluster = Cluster::start()?;
+    for (version, mode) in [(HELM_3, "agent"), (HELM_4, "webhook")] {
+        for (url, name, flag, cause) in [
+            ("https://writer:hunter2@db.example/whodid", "prod", "--coverage", "no credentials"),
+            ("writer:hunter2/?@db.example", "prod", "--coverage", "no credentials"),
+            ("https://db.example/whodid?user=writer&Password=hunter2", "prod", "--coverage", "no credentials"),
+            ("tcp://db.example:9000/hunter2", "prod", "--coverage", "HTTP interface"),
+            ("https://db.example/whodid", "", "--coverage", "needs clusterName"),
+            ("https://db.example/whodid", "prod", "--no-store", "needs the store"),
+        ] {
+            // In a file, since an error here quotes the command.
+            let values = json!({"mode": mode, "clusterName": name, "extraArgs": [flag], "clickhouse": {"url": url}});
+            fs::write(cluster.base.folder().join("values.json"), values.to_string())?;
+            let error = helm(&cluster, version, "template CHART -f values.json").unwrap_err().to_string();
+            says(&error, &["clickhouse.url", cause]);
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn clickhouse_is_turned_on_in_a_release_that_had_no_such_values() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let earlier = cluster.base.folder().join("earlier");
+    output(Command::new("cp").arg("-r").arg(helm::chart()).arg(&earlier))?;
+    let defaults = fs::read_to_string(earlier.join("values.yaml"))?;
+    let (before, rest) = defaults.split_once("\nclickhouse:\n").unwrap();
+    fs::write(earlier.join("values.yaml"), [before, rest.split_once("\n\n").unwrap().1].join("\n"))?;
+
+    for (version, mode, kind) in [(HELM_3, "agent", "daemonsets"), (HELM_4, "webhook", "deployments")] {
+        let path = format!("/apis/apps/v1/namespaces/{mode}/{kind}/whodid");
+        let pod = || anyhow::Ok(cluster.server.admin.get(&path)?.ok()?.body["spec"]["template"]["spec"].take());
+        let upgrade = |values: &str| {
+            helm(&cluster, version, &format!("upgrade whodid CHART -n {mode} --reuse-values --set {values}"))?;
+            pod()
+        };
+        let install = format!("install whodid ./earlier -n {mode} --create-namespace --set mode={mode},clusterName=eu");
+        helm(&cluster, version, &install)?;
+        let off = pod()?;
+        assert_eq!(upgrade("clusterName=eu")?, off);
+
+        let bare = upgrade("clickhouse.url=https://db.example:8443/whodid")?.to_string();
+        assert_eq!(bare.replace(r#","--clickhouse=https://db.example:8443/whodid""#, ""), off.to_string());
+        says(&bare, &["--clickhouse="]);
+
+        upgrade("clickhouse.user=writer,clickhouse.interval=5s,clickhouse.passwordSecret.name=login")?;
+        let on = upgrade("clickhouse.caSecret.name=trust,clickhouse.caSecret.key=root.pem")?;
+        let container = &on["containers"][0];
+        let has = |list: &Value, entry: Value| assert!(list.as_array().unwrap().contains(&entry), "{entry} in {list}");
+        has(&container["args"], json!("--clickhouse-interval=5s"));
+        for (name, value) in [
+            ("USER", "writer"),
+            ("PASSWORD_FILE", "/etc/whodid/clickhouse/password"),
+            ("CA_FILE", "/etc/whodid/clickhouse/ca.crt"),
+        ] {
+            has(&container["env"], json!({"name": format!("WHODID_CLICKHOUSE_{name}"), "value": value}));
+        }
+        let mount = json!({"name": "clickhouse", "mountPath": "/etc/whodid/clickhouse", "readOnly": true});
+        has(&container["volumeMounts"], mount);
+        let sources = json!([
+            {"secret": {"name": "login", "items": [{"key": "password", "path": "password"}]}},
+            {"secret": {"name": "trust", "items": [{"key": "root.pem", "path": "ca.crt"}]}},
+        ]);
+        has(&on["volumes"], json!({"name": "clickhouse", "projected": {"defaultMode": 0o440, "sources": sources}}));
+        let security = &on["securityContext"];
+        assert_eq!(security["fsGroup"], security["runAsGroup"], "a pod that is not root must be able to read those");
+
+        assert_eq!(upgrade("clickhouse.url=")?, off);
+        helm(&cluster, version, &format!("uninstall whodid -n {mode}"))?;
+    }
     Ok(())
 }
 
