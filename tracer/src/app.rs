@@ -15,7 +15,8 @@ use crate::{
     archive,
     capture::Recorder,
     export::{
-        otlp::{self, Backlog, Exporter},
+        Backlog, clickhouse,
+        otlp::{self, Exporter},
         stdout::{Printing, Stdout},
     },
     health::{self, Readiness},
@@ -42,6 +43,8 @@ pub struct StoreConfig {
     pub folder: PathBuf,
     pub limits: Limits,
     pub query_listen: Option<SocketAddr>,
+    /// It is written from the store alone.
+    pub clickhouse: Option<clickhouse::Config>,
 }
 
 /// All that a capture hands its records to, up and running.
@@ -69,14 +72,18 @@ pub fn build(config: Config, shutdown: &Shutdown) -> Result<App> {
     let mut backlogs = vec![];
     let mut earlier = vec![];
     destinations.extend(config.stdout.map(|printing| Destination::new(Stdout::new(printing, shutdown.clone()))));
-    if let Some(StoreConfig { folder, limits, query_listen }) = &config.store {
+    if let Some(StoreConfig { folder, limits, query_listen, clickhouse }) = &config.store {
         let store = Store::open(folder, *limits, &metrics)?;
         earlier = store.earlier_stretches();
         earlier.retain(|stretch| !stretch.is_of_log());
         query_listen.map(|address| archive::api::serve(address, folder, shutdown)).transpose()?;
         for exporter in exporters()? {
             let feed = Feed::new(folder, exporter.signal, node);
-            backlogs.push(Backlog::start(exporter, feed, shutdown)?);
+            backlogs.push(Backlog::start("otlp", shutdown, |stop| otlp::follow(exporter, feed, stop))?);
+        }
+        if let Some(config) = clickhouse {
+            let exporter = clickhouse::Exporter::new(config, folder, node, &metrics)?;
+            backlogs.push(Backlog::start("clickhouse", shutdown, |stop| exporter.follow(stop))?);
         }
         // Exports read from the store, and get straight from the pipeline only what the store misses.
         let fallbacks = queued_exporters.into_iter().map(|exporter| Box::new(exporter) as Box<dyn Sink>).collect();
@@ -99,8 +106,7 @@ impl App {
     pub fn run(self, capture: impl FnOnce(Recorder, &Shutdown) -> Result<()>) -> Result<()> {
         let outcome = capture(self.recorder.clone(), &self.shutdown);
         self.recorder.pipeline.close();
-        let deadline = Instant::now() + LAST_EXPORT;
-        self.backlogs.into_iter().for_each(|backlog| backlog.finish(deadline));
+        Backlog::finish(self.backlogs, Instant::now() + LAST_EXPORT);
         outcome.and_then(|()| self.shutdown.check())
     }
 }

@@ -8,6 +8,7 @@ pub mod app;
 pub mod archive;
 pub mod capture;
 pub mod cli;
+pub mod clickhouse;
 pub mod diff;
 pub mod export;
 mod files;

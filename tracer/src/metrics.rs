@@ -87,10 +87,14 @@ impl Metrics {
             "Types whose writes the webhook cannot confirm",
             self.unwatched_types.clone(),
         );
-        registry.register("exported_records", "Records that the OTLP collector took, by signal", self.exported.clone());
+        registry.register(
+            "exported_records",
+            "Records that the OTLP collector or ClickHouse took, by signal",
+            self.exported.clone(),
+        );
         registry.register(
             "export_lag_records",
-            "Records that wait for the OTLP collector, by signal",
+            "Records that wait for the OTLP collector or ClickHouse, by signal",
             self.export_lag.clone(),
         );
         registry.register("attached_servers", "API servers that are traced or proxied", self.attached.clone());

@@ -7,11 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use http::Uri;
 use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore,
+    client::WantsClientCert,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
+use rustls_platform_verifier::BuilderVerifierExt;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere with a C compiler")]
@@ -28,6 +32,27 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
     let certificates = certificates.ok().context("its PEM is damaged")?;
     ensure!(!certificates.is_empty(), "it holds no PEM certificate");
     Ok(certificates)
+}
+
+/// A client for `url` that trusts the CAs in a file, or else the system's. `variable` is how the user names such a file.
+pub fn client_builder(
+    url: &Uri,
+    ca: Option<&Path>,
+    variable: &str,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
+    if ca.is_none() && url.scheme_str() == Some("https") {
+        return builder
+            .with_platform_verifier()
+            .with_context(|| format!("this system has no trusted CAs; set {variable}"));
+    }
+    let mut roots = RootCertStore::empty();
+    if let Some(path) = ca {
+        roots.add_parsable_certificates(
+            certificates(&read_pem(path)?).with_context(|| format!("cannot use {}", path.display()))?,
+        );
+    }
+    Ok(builder.with_root_certificates(roots))
 }
 
 /// The files of a certificate and its key.

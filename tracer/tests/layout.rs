@@ -12,6 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["k8s", "plain_http"],
     &["diff", "health", "kubeconfig", "pipeline"],
     &["capture", "store"],
+    &["clickhouse"],
     &["archive"],
     &["query"],
     &["render"],

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -14,6 +15,9 @@ use crate::{
         self,
         audit::{Options, Reader, Report},
     },
+    clickhouse::Endpoint,
+    export::clickhouse::{self, Exporter, Sent},
+    metrics::Metrics,
     pipeline::imported::Portion,
     record::Time,
     store::{self, Added, Importer},
@@ -77,4 +81,12 @@ pub fn run(config: &Config, progress: &mut dyn FnMut(&Report)) -> Result<Outcome
         let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         Ok(Outcome { report: report?, written })
     })
+}
+
+/// Sends the store in `folder` to ClickHouse, as far as that has not been done.
+pub fn send(endpoint: Endpoint, folder: &Path) -> Result<Sent> {
+    let config = clickhouse::Config { endpoint, interval: Duration::ZERO };
+    let mut exporter = Exporter::new(&config, folder, &"import".into(), &Metrics::default())?;
+    exporter.catch_up()?;
+    Ok(exporter.sent)
 }

@@ -41,9 +41,28 @@ pub struct Extent {
     /// Its agent does not say how far it has vouched, so the stretches that go on end at a safe guess.
     #[serde(skip)]
     pub is_first_release: bool,
+    /// A database has the records of many stores, and none of them vouches for another. The fields above are their sum.
+    #[serde(skip)]
+    pub nodes: Vec<NodeExtent>,
+}
+
+/// What a database holds of one capture's node, or of one cluster's logs.
+#[derive(Clone, Debug)]
+pub struct NodeExtent {
+    pub cluster: Arc<str>,
+    /// The records show that the node became a part of the cluster then.
+    pub joined: Option<Time>,
+    /// They show that it was removed, at the extent's `now`.
+    pub has_left: bool,
+    pub extent: Extent,
 }
 
 impl Extent {
+    /// The extents of its stores: itself, unless it is a database's.
+    pub fn of_stores(&self) -> impl Iterator<Item = &Self> {
+        self.nodes.iter().map(|node| &node.extent).chain(self.nodes.is_empty().then_some(self))
+    }
+
     /// The node that wrote to it last.
     pub fn node(&self) -> Option<&Arc<str>> {
         Some(&self.stretches.last()?.origin.node)

@@ -72,6 +72,12 @@ impl FieldPattern {
         })
     }
 
+    /// The last of its keys that is spelt the same in any path that it matches, also within JSON.
+    pub(super) fn last_plain_key(&self) -> Option<&str> {
+        let is_plain = |key: &&str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte));
+        self.0.iter().rev().filter_map(Step::key).find(is_plain)
+    }
+
     pub fn is_of_status(&self) -> bool {
         self.0.first().and_then(Step::key) == Some("status")
     }

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 
 use super::{
-    Archive, Archives, Census, Kept, LiveMetadata, Member, Pattern, ServerCount,
+    Archive, Archives, Breadth, Census, Kept, LiveMetadata, Member, Pattern, ServerCount,
     cluster::Cluster,
     clusters::{Choice, Kinship},
+    fleet::{self, Wish},
     local::Local,
     remote::Remote,
 };
 use crate::{
+    clickhouse::Endpoint,
     k8s::resources::Resource,
     kubeconfig::{Selected, Selection},
     record::{ObjectKey, Stretch, Time},
@@ -28,6 +30,9 @@ pub struct Location {
     pub data_dirs: Vec<PathBuf>,
     /// One of those holds audit logs, which say nothing of any kubeconfig's cluster.
     pub has_logs: bool,
+    pub clickhouse: Option<Endpoint>,
+    /// Which of that database's clusters are meant, if none is named.
+    pub breadth: Breadth,
     pub agent_namespace: Option<String>,
     pub kubeconfig: Selection,
     pub clusters: Vec<Pattern>,
@@ -87,7 +92,12 @@ fn count_servers(cluster: &Cluster, agents: Vec<String>) -> ServerCount {
 }
 
 fn recording_nodes(archives: &Archives) -> Vec<String> {
-    archives.members.iter().filter_map(|member| Some(member.extent.node()?.to_string())).collect()
+    let of_member = |member: &Member| -> Vec<String> {
+        let serving = member.extent.nodes.iter().filter(|node| node.extent.ongoing().next().is_some());
+        let extents = serving.map(|node| &node.extent).chain(member.extent.nodes.is_empty().then_some(&member.extent));
+        extents.filter_map(|extent| Some(extent.node()?.to_string())).collect()
+    };
+    archives.members.iter().flat_map(of_member).collect()
 }
 
 impl Location {
@@ -97,14 +107,18 @@ impl Location {
         if let Some(context) = &mut context {
             let authorities = context.selected.authorities();
             let is_its_own = |member: &Member| member.holds(&authorities) == Some(true);
-            let was_found_by_it =
-                self.data_dirs.is_empty() && !matches!(archives.server_count, ServerCount::OtherCluster);
+            let was_found_by_it = self.asks_agents() && !matches!(archives.server_count, ServerCount::OtherCluster);
             let is_chosen_by_name = !self.clusters.is_empty() && !archives.other_clusters.is_empty();
             context.is_recorded = (was_found_by_it || archives.members.iter().all(is_its_own))
                 && archives.clusters.len() <= 1
                 && !is_chosen_by_name;
         }
         Ok((archives, context))
+    }
+
+    /// Whether it is left to the kubeconfig where the records are.
+    pub fn asks_agents(&self) -> bool {
+        self.data_dirs.is_empty() && self.clickhouse.is_none()
     }
 
     fn context(&self) -> Result<Option<Context>> {
@@ -114,6 +128,9 @@ impl Location {
     }
 
     fn find(&self, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
+        if let Some(endpoint) = &self.clickhouse {
+            return self.in_database(endpoint, until);
+        }
         if self.has_logs || (!self.data_dirs.is_empty() && !self.kubeconfig.names_a_cluster()) {
             // The store may be another cluster's, and needs no kubeconfig.
             let archives = self.choose(open_local(&self.data_dirs, until)?, Choice::Only)?;
@@ -138,6 +155,24 @@ impl Location {
             (folders, None) => self.named_stores(open_local(folders, until)?, &context)?,
         };
         Ok((archives, Some(context)))
+    }
+
+    /// As with stores, the cluster itself is asked only if a flag names it. It may be long gone.
+    fn in_database(&self, endpoint: &Endpoint, until: Option<Time>) -> Result<(Archives, Option<Context>)> {
+        let is_explicit = self.kubeconfig.names_a_cluster();
+        let context = if is_explicit { self.context()? } else { self.context().ok().flatten() };
+        let authorities = context.as_ref().map(|context| context.selected.authorities()).unwrap_or_default();
+        let wish = Wish { names: &self.clusters, authorities: &authorities, is_explicit, breadth: self.breadth };
+        let archives = fleet::open(endpoint, self.kubeconfig.request_timeout, &wish, until)?;
+        let is_foreign = archives.members.iter().any(|member| member.holds(&authorities) == Some(false));
+        let server_count = match context.as_ref().filter(|_| is_explicit && archives.clusters.len() == 1) {
+            None => ServerCount::NotAskedFor,
+            Some(_) if is_foreign => ServerCount::OtherCluster,
+            Some(context) if context.selected.proxy_folder().is_some() => ServerCount::NotAskedFor,
+            Some(context) => count_servers(&context.cluster()?, recording_nodes(&archives)),
+        };
+        // Another cluster's context says nothing of these records' namespace or types.
+        Ok((Archives { server_count, ..archives }, context.filter(|_| is_explicit || !is_foreign)))
     }
 
     /// `--cluster-name` decides if it was given, and `otherwise` if not.

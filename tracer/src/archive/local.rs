@@ -302,7 +302,7 @@ impl Archive for Local {
             unreadable,
             last_seq,
             is_written: coverage.is_written,
-            is_first_release: false,
+            ..Extent::default()
         })
     }
 

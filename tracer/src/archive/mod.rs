@@ -7,6 +7,7 @@ mod extent;
 mod field;
 mod filter;
 mod find;
+mod fleet;
 mod follow;
 mod kept;
 mod local;
@@ -22,10 +23,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     cluster::{ApiServer, LiveMetadata, Manager},
-    extent::Extent,
+    extent::{Extent, NodeExtent},
     field::FieldPattern,
     filter::{Filter, Name, Type, allows},
     find::{Context, Location},
+    fleet::Breadth,
     follow::{News, Notice},
     kept::Kept,
     merge::{Archives, Census, Lookup, Member, ServerCount, Silent},
@@ -88,3 +90,6 @@ pub trait Archive: Send {
     /// The matching records, grouped and counted. Several pages may have rows with the same key.
     fn tally(&mut self, filter: &Filter, grouping: &Grouping, order: Order) -> Result<Page<Row>>;
 }
+
+#[cfg(test)]
+mod dice;

@@ -11,6 +11,8 @@ use crate::{
 };
 
 pub const BUCKETS: usize = 20;
+/// That of k8s.io/apimachinery/pkg/util/rand, with which the server completes a name.
+pub(super) const GENERATED_ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
 
 #[derive(
     Clone,
@@ -110,8 +112,7 @@ pub struct Tally(HashMap<GroupKey, Row>);
 
 /// What is left of a name without the suffix that the server or a counter added.
 pub(super) fn name_prefix(name: &str) -> &str {
-    // The alphabet of k8s.io/apimachinery/pkg/util/rand.
-    let is_generated = |suffix: &str| suffix.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
+    let is_generated = |suffix: &str| suffix.bytes().all(|byte| GENERATED_ALPHABET.as_bytes().contains(&byte));
     match name.split_at_checked(name.len().saturating_sub(5)) {
         Some((prefix, suffix)) if !prefix.is_empty() && is_generated(suffix) => prefix,
         _ => name.trim_end_matches(|c: char| c.is_ascii_digit()),

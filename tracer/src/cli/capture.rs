@@ -7,18 +7,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::values::{self, one_of};
 use crate::{
     app::{self, App, StoreConfig},
     export::{
+        clickhouse,
         otlp::config::{Overrides, Protocol, Signal},
         stdout::Printing,
     },
     k8s::uri::Redaction,
     pipeline::{self, policy::Policy},
+    query::question::BadQuestion,
     render::Format,
     shutdown::Shutdown,
     store::Limits,
@@ -78,6 +80,19 @@ pub struct Args {
     test_panic: Option<String>,
     #[command(flatten)]
     otlp: OtlpArgs,
+    #[command(flatten)]
+    clickhouse: ClickHouseArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "ClickHouse (credentials come from the WHODID_CLICKHOUSE_* variables)")]
+struct ClickHouseArgs {
+    /// Send the store's records to this database too, such as https://clickhouse.example:8443/whodid
+    #[arg(long, value_name = "URL")]
+    clickhouse: Option<String>,
+    /// How often to send what is new
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = values::duration)]
+    clickhouse_interval: Duration,
 }
 
 #[derive(clap::Args)]
@@ -152,6 +167,13 @@ impl Args {
             Printed::None => None,
         };
         let OtlpArgs { otlp_endpoint: endpoint, otlp_protocol: protocol, otlp_signals: signals } = self.otlp;
+        let ClickHouseArgs { clickhouse: url, clickhouse_interval: interval } = self.clickhouse;
+        let clickhouse = url.as_deref().map(super::clickhouse::endpoint).transpose()?;
+        if clickhouse.is_some() && self.no_store {
+            bail!(BadQuestion(
+                "--clickhouse sends from the store; leave out --no-store, and give a small --max-store-size".into()
+            ));
+        }
         let limits =
             Limits { retention: self.retention, max_bytes: self.max_store_size, min_free_bytes: self.min_free_space };
         let config = app::Config {
@@ -167,6 +189,7 @@ impl Args {
                 folder: data_dir.into(),
                 limits,
                 query_listen: self.query_listen,
+                clickhouse: clickhouse.map(|endpoint| clickhouse::Config { endpoint, interval }),
             }),
             exports: Overrides { endpoint, protocol, signals }.resolve(|name| std::env::var(name).ok())?,
             metrics_listen: self.metrics_listen,

@@ -25,7 +25,7 @@ pub struct FilterArgs {
     pub tz: Option<TimeZone>,
     /// Who authenticated, or was acted as; takes *. NAMESPACE/NAME is a service account
     #[arg(long, value_name = "NAME")]
-    user: Vec<String>,
+    pub user: Vec<String>,
     /// Leave this user out; takes the same as --user
     #[arg(long, value_name = "NAME")]
     exclude_user: Vec<String>,
@@ -55,7 +55,7 @@ pub struct FilterArgs {
     all_namespaces: bool,
     /// An object's name; takes *
     #[arg(long)]
-    name: Vec<String>,
+    pub name: Vec<String>,
     /// Such as 403 or 4xx
     #[arg(long, value_delimiter = ',', value_parser = values::statuses)]
     status: Vec<(u16, u16)>,

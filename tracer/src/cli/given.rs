@@ -5,7 +5,8 @@ use clap::{ArgMatches, Command, FromArgMatches, parser::ValueSource};
 use crate::render::html::{Address, Key, View};
 
 /// The flags that say where and as whom to ask, by their ids. `--token` is not among them.
-const OF_PLACE: [&str; 17] = [
+const OF_PLACE: [&str; 18] = [
+    "clickhouse",
     "data_dir",
     "audit_log",
     "date_order",

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
     iterator::Signals,
@@ -21,6 +21,8 @@ use super::{
 use crate::{
     app::import::{self, Config, Outcome, Written},
     capture::audit::{DateOrder, Options, Report, Skip, Skipped},
+    clickhouse::Endpoint,
+    export::clickhouse::Sent,
     query::question::BadQuestion,
     render::words::{self, count, escape},
     store,
@@ -48,6 +50,9 @@ pub struct Args {
     /// Stop when the disk has less free [default: 1GiB or 5% of the disk, whichever is less]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     min_free_space: Option<u64>,
+    /// Then send the store's records to this ClickHouse database, such as https://clickhouse.example:8443/whodid
+    #[arg(long, value_name = "URL")]
+    clickhouse: Option<String>,
     #[command(flatten)]
     dates: Dates,
 }
@@ -152,6 +157,24 @@ fn summary(Outcome { report, written }: &Outcome, folder: &Path) -> Vec<String> 
     lines
 }
 
+/// Sends what the database lacks of the store, whichever import brought it.
+fn send(endpoint: Endpoint, folder: &Path) -> Result<()> {
+    let name = endpoint.to_string();
+    let sent = import::send(endpoint, folder);
+    let Sent { records, expired, unnamed } = sent
+        .map_err(|error| anyhow!("{error:#}\nThe store has the records; run the same command again to send them."))?;
+    say(&format!("Sent {} to {name}.", count(records, "record")));
+    if expired > 0 {
+        say(&format!("Its TTL removes {} of them, as too old.", expired));
+    }
+    ensure!(
+        unnamed == 0,
+        "{} left out, since a database of many clusters needs each record's cluster; import the log with --cluster-name, into a new --data-dir",
+        count(unnamed, "record")
+    );
+    Ok(())
+}
+
 fn check(report: &Report) -> Result<()> {
     if report.failures.is_empty() { Ok(()) } else { bail!("{}", report.failures.join("\n")) }
 }
@@ -159,6 +182,7 @@ fn check(report: &Report) -> Result<()> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let folder = self.data_dir.or_else(store::import_folder).context("there is no home folder; give --data-dir")?;
+        let endpoint = self.clickhouse.as_deref().map(super::clickhouse::endpoint).transpose()?;
         let options = Options {
             policy: self.record.into(),
             cluster: self.cluster_name.map(Into::into),
@@ -169,6 +193,7 @@ impl Args {
         if outcome.report.found() > 0 {
             summary(&outcome, &folder).iter().for_each(|line| say(line));
             say(&format!("Ask with: whodid changes --data-dir {}", folder.display()));
+            endpoint.map(|endpoint| send(endpoint, &folder)).transpose()?;
         }
         check(&outcome.report)
     }

@@ -62,7 +62,11 @@ pub struct Log {
 }
 
 impl StreamFormat {
-    fn write(self, out: &mut impl Write, record: &Record) -> Result<()> {
+    /// With `names_cluster`, a line of text begins with the record's.
+    fn write(self, out: &mut impl Write, record: &Record, names_cluster: bool) -> Result<()> {
+        if names_cluster && matches!(self, Self::Text | Self::Wide) {
+            write!(out, "[{}] ", words::escape(record.cluster().map_or("", |name| name)))?;
+        }
         match self {
             Self::Text => Format::Text.write(out, record)?,
             Self::Json => Format::Json.write(out, record)?,
@@ -86,10 +90,11 @@ impl StreamFormat {
     ) -> Result<()> {
         let mut out = buffered_stdout();
         let mut notes = screen(io::stderr());
+        let names_cluster = archives.clusters.len() > 1;
         log::follow(archives, filter, with_coverage, |news| {
             news.notices.iter().try_for_each(|notice| notes.say(Default::default(), &render::hints::notice(notice)))?;
             let mut wanted = news.records.iter().filter(|record| !record.is_activity() || is_wanted(record));
-            wanted.try_for_each(|record| self.write(&mut out, record))?;
+            wanted.try_for_each(|record| self.write(&mut out, record, names_cluster))?;
             Ok(out.flush().and_then(|()| check_reader())?)
         })
     }
@@ -98,7 +103,7 @@ impl StreamFormat {
 impl Log {
     pub fn run(self) -> Result<()> {
         let targets = self.question.targets(&self.objects)?;
-        let mut asked = self.question.open(Need::Requests)?;
+        let mut asked = self.question.across_clusters(&targets, false).open(Need::Requests)?;
         let each = asked.about_objects(&targets)?;
         let Asked { mut archives, filter, mut hints, .. } = asked.about_requests()?;
         let is_wanted = |record: &Record| allows(&each, |own| own.matches(record));
@@ -106,13 +111,14 @@ impl Log {
         let mut out = buffered_stdout();
         let mut latest = VecDeque::new();
         let mut matches = 0;
+        let names_cluster = archives.clusters.len() > 1;
         if tail != Some(0) {
             log::as_written(&mut archives, &filter, |record| {
                 if !is_wanted(&record) {
                     return Ok(());
                 }
                 matches += 1;
-                let Some(tail) = tail else { return self.output.write(&mut out, &record) };
+                let Some(tail) = tail else { return self.output.write(&mut out, &record, names_cluster) };
                 latest.push_back(record);
                 latest.drain(..latest.len().saturating_sub(tail));
                 Ok(())
@@ -122,7 +128,10 @@ impl Log {
         let is_empty = matches == 0 && tail != Some(0);
         let coverage_records =
             if self.coverage { log::coverage_records(&archives, &filter, printed, tail.is_some()) } else { vec![] };
-        latest.iter().chain(&coverage_records).try_for_each(|record| self.output.write(&mut out, record))?;
+        latest
+            .iter()
+            .chain(&coverage_records)
+            .try_for_each(|record| self.output.write(&mut out, record, names_cluster))?;
         out.flush()?;
         drop(out);
 

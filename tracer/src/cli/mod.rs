@@ -3,6 +3,7 @@
 #[cfg(all(feature = "ebpf", target_os = "linux"))]
 mod agent;
 mod capture;
+mod clickhouse;
 mod complete;
 #[cfg(feature = "ebpf")]
 mod doctor;
@@ -65,6 +66,7 @@ enum Command {
     Proxy(proxy::Args),
     Webhook(webhook::Args),
     Import(import::Args),
+    ClickhouseSchema(clickhouse::Schema),
     #[cfg(feature = "ebpf")]
     Doctor(doctor::Args),
     /// Print a completion script for a shell
@@ -169,6 +171,7 @@ fn run(command: Command, program: &str) -> Result<()> {
         Command::Proxy(args) => args.run(),
         Command::Webhook(args) => args.run(),
         Command::Import(args) => args.run(),
+        Command::ClickhouseSchema(args) => args.run(),
         #[cfg(feature = "ebpf")]
         Command::Doctor(args) => args.run(),
     }

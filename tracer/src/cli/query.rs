@@ -247,7 +247,11 @@ impl Changes {
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        let mut asked = self.question.open(Need::Requests)?.about_requests()?;
+        let mut asked = self
+            .question
+            .across_clusters(&[], self.by.contains(&By::Cluster))
+            .open(Need::Requests)?
+            .about_requests()?;
         let mut answer = top::top(&mut asked.archives, &asked.filter, &self.by)?;
         answer.hints.extend(asked.hints);
         match self.printed.is_text() {

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{capture::Recorded, filters::FilterArgs, given::Given, import, kubeconfig::KubeconfigArgs, targets};
+use super::{
+    capture::Recorded, clickhouse, filters::FilterArgs, given::Given, import, kubeconfig::KubeconfigArgs, targets,
+};
 use crate::{
-    archive::{Location, Pattern},
+    archive::{Breadth, Location, Pattern},
     query::question::{Asked, BadQuestion, Question, Target},
     record::{Action, Verb},
     render::zone,
@@ -19,7 +21,7 @@ pub struct QuestionArgs {
     pub given: Given,
     #[command(flatten)]
     filters: FilterArgs,
-    /// Which cluster's records, where a store has several; takes *
+    /// Which cluster's records, where a store or a database has several; takes *
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Cluster")]
     cluster_name: Vec<String>,
     /// Read this store; repeat to merge several [default: ask the context's agents, else this machine's store]
@@ -28,6 +30,11 @@ pub struct QuestionArgs {
     /// Answer from this audit log: a file, a folder, or - for standard input. Repeat for several
     #[arg(long, value_name = "PATH", help_heading = "Cluster")]
     audit_log: Vec<PathBuf>,
+    /// Ask this ClickHouse database, such as https://clickhouse.example:8443/whodid [env: WHODID_CLICKHOUSE]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["data_dir", "audit_log"], help_heading = "Cluster")]
+    clickhouse: Option<String>,
+    #[arg(skip)]
+    breadth: Breadth,
     #[command(flatten, next_help_heading = "Cluster")]
     dates: import::Dates,
     /// Where the agents run [default: whodid, else kube-system, else wherever they are]
@@ -66,6 +73,17 @@ impl QuestionArgs {
         }
     }
 
+    /// For a question that lists or counts requests, and so can be about a whole fleet. One about an object cannot.
+    pub fn across_clusters(self, targets: &[Target], is_by_cluster: bool) -> Self {
+        let breadth = match () {
+            () if is_by_cluster => Breadth::All,
+            () if !targets.is_empty() || !self.filters.name.is_empty() => Breadth::One,
+            () if !self.filters.user.is_empty() => Breadth::All,
+            () => Breadth::OneOrAll,
+        };
+        Self { breadth, ..self }
+    }
+
     fn recorded(&self, need: Need) -> Recorded {
         let wants_all = need == Need::Requests
             || self.filters.resource.iter().any(|ty| is_lease(ty))
@@ -78,7 +96,12 @@ impl QuestionArgs {
     pub fn prepare(self, need: Need) -> Result<(Question, Option<TempDir>)> {
         let recorded = self.recorded(need);
         self.filters.tz.iter().cloned().for_each(zone::choose);
+        let names_a_place = !self.data_dir.is_empty() || !self.audit_log.is_empty();
+        let url = self.clickhouse.or_else(|| std::env::var("WHODID_CLICKHOUSE").ok().filter(|_| !names_a_place));
         let mut question = self.filters.question(Location {
+            // An empty one asks the agents, whatever the variable says.
+            clickhouse: url.filter(|url| !url.is_empty()).as_deref().map(clickhouse::endpoint).transpose()?,
+            breadth: self.breadth,
             data_dirs: self.data_dir,
             has_logs: !self.audit_log.is_empty(),
             agent_namespace: self.agent_namespace,

@@ -12,7 +12,7 @@ use super::{
     values,
 };
 use crate::{
-    archive::{Archives, Location},
+    archive::{Archives, Location, Pattern},
     query::question::BadQuestion,
     render::{
         html::{Invocation, Key, View},
@@ -58,7 +58,7 @@ fn read(flags: &[String]) -> Result<Reading, BadQuestion> {
 /// Names what is asked, for the page's top line: the context, or else the clusters that the stores are of.
 fn place(location: &Location, archives: &Archives) -> String {
     let context = location.kubeconfig.server.clone().or(location.first_context.clone());
-    context.filter(|_| location.data_dirs.is_empty()).unwrap_or_else(|| words::few(&archives.clusters))
+    context.filter(|_| location.asks_agents()).unwrap_or_else(|| words::few(&archives.clusters))
 }
 
 impl Args {
@@ -75,12 +75,19 @@ impl Args {
         let location = &mut question.location;
         location.first_context = location.kubeconfig.context_name();
         location.kubeconfig.request_timeout.get_or_insert(REQUEST_TIMEOUT);
-        if location.data_dirs.is_empty() && location.kubeconfig.context.is_none() {
+        if location.asks_agents() && location.kubeconfig.context.is_none() {
             flags.extend(location.first_context.as_ref().map(|name| format!("--context={name}")));
         }
-        let location = location.clone();
+        let mut location = location.clone();
         // What no page could mend is said here, as for any other question.
-        let place = place(&location, &question.open()?.about_requests()?.archives);
+        let archives = question.open()?.about_requests()?.archives;
+        let place = place(&location, &archives);
+        if location.clickhouse.is_some() && location.clusters.is_empty() {
+            // The page stays with this cluster, whichever others come to the database.
+            location.clusters = archives.clusters.iter().map(|name| Pattern::Is(name.to_string())).collect();
+            flags.extend(archives.clusters.iter().map(|name| format!("--cluster-name={name}")));
+        }
+        drop(archives);
 
         let invocation = Invocation { program: program.into(), flags };
         let asker = Asker { read, place, location, invocation };

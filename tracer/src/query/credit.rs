@@ -42,6 +42,9 @@ pub fn to_askers(archives: &mut Archives, filter: &Filter, by: &[By], rows: &mut
         return Ok(None);
     }
     let (users, mut too_busy) = followers(rows);
+    if archives.clusters.len() > 1 {
+        return Ok((users.len() + too_busy.len() > 0).then_some(Hint::NotFollowedAcrossClusters));
+    }
     too_busy.retain(|user| Actor::named(user).is_built_in());
     let mut window = Window::default();
     if !users.is_empty() {

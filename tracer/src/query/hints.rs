@@ -23,6 +23,8 @@ pub enum Hint {
     NearFields(Vec<String>),
     /// These controllers created or deleted too many objects for each to be credited to whoever asked.
     NotFollowedBack(Vec<String>),
+    /// The answer is about several clusters, and causes are followed only within one.
+    NotFollowedAcrossClusters,
     /// An aggregated server was recorded too, so its requests count once for each server.
     CountedByEachServer,
     /// A time of day alone is still to come today.

@@ -150,11 +150,13 @@ pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
     if relay::may_be_passed_on(filter) && relay::has_both_kinds_of_server(archives) {
         hints.push(Hint::CountedByEachServer);
     }
-    if by.contains(&By::Pod) {
+    // Objects of different clusters may have one name.
+    let is_one_cluster = archives.clusters.len() <= 1;
+    if by.contains(&By::Pod) && is_one_cluster {
         add_workloads(archives, &counted, &mut rows)?;
     }
     let has_creations = rows.iter().any(|row| row.created > 0);
-    let related_fights = if has_creations { minting::fights(archives, filter, to)? } else { vec![] };
+    let related_fights = if has_creations && is_one_cluster { minting::fights(archives, filter, to)? } else { vec![] };
     let claim = if rows.is_empty() { Claim::NoRequests } else { Claim::Requests };
     Ok(Top { rows, related_fights, hints, coverage: Coverage::with_fields(archives, filter, claim)? })
 }

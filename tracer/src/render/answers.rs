@@ -21,6 +21,8 @@ use crate::{
 
 const BOLD: Style = Style::new().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default();
+/// A fleet may have a limit for each of its nodes.
+const MOST_LIMITS: usize = 20;
 const MOST_GAPS: usize = 5;
 
 /// All text is escaped on its way out. `out` decides whether styles are kept.
@@ -171,9 +173,14 @@ impl<W: Write> Screen<W> {
     pub fn coverage(&mut self, coverage: &Coverage) -> io::Result<()> {
         self.paragraph(if coverage.is_complete() { Style::new() } else { WARNING }, &coverage::headline(coverage))?;
         let hidden = coverage.gaps.len().saturating_sub(MOST_GAPS);
-        let limits = coverage.limits.iter().map(coverage::limit);
+        let more_limits = coverage
+            .limits
+            .len()
+            .checked_sub(MOST_LIMITS + 1)
+            .map(|more| format!("{} more, which -o json lists", more + 1));
+        let limits = coverage.limits.iter().take(MOST_LIMITS).map(coverage::limit).chain(more_limits);
         let more = (hidden > 0).then(|| format!("{hidden} earlier gaps, which -o json lists"));
-        let gaps = coverage.gaps[hidden..].iter().map(coverage::gap);
+        let gaps = coverage.gaps[hidden..].iter().map(|gap| coverage::gap(gap, &coverage.view));
         limits.chain(more).chain(gaps).try_for_each(|limit| self.paragraph(Style::new(), &format!("- {limit}")))?;
         coverage
             .notes

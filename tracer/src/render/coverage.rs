@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::words::{self, clock, span};
 use crate::{
     pipeline::policy::Omission,
-    query::coverage::{Coverage, LeftOut, Limit, Note},
+    query::coverage::{Coverage, LeftOut, Limit, Note, View},
     record::{Gap, Reach, Source, TEXT_BYTES},
     store::Shelf,
 };
@@ -126,13 +126,15 @@ pub fn note(note: &Note) -> String {
     }
 }
 
-pub fn gap(gap: &Gap) -> String {
+pub fn gap(gap: &Gap, view: &View) -> String {
+    let cluster = gap.cluster.as_ref().filter(|_| view.clusters.len() > 1);
+    let node = cluster.map_or_else(|| gap.node.to_string(), |cluster| format!("{} in {cluster}", gap.node));
     if gap.ongoing {
         let reason = gap.reason.replace("was not recording", "is still not recording");
-        return format!("a gap on {} since {}: {reason}", gap.node, clock(gap.from));
+        return format!("a gap on {node} since {}: {reason}", clock(gap.from));
     }
     let lost = gap.lost.map(|lost| format!(" ({lost} lost)")).unwrap_or_default();
-    format!("a gap on {} from {} for {}: {}{lost}", gap.node, clock(gap.from), span(gap.to.since(gap.from)), gap.reason)
+    format!("a gap on {node} from {} for {}: {}{lost}", clock(gap.from), span(gap.to.since(gap.from)), gap.reason)
 }
 
 /// The line that says whose view an answer is, and whether that is whole.

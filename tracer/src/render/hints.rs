@@ -16,6 +16,9 @@ pub fn hint(hint: &Hint) -> String {
             "The objects of {} are too many to credit to whoever asked for each; give a shorter period or a namespace.",
             few(users)
         ),
+        Hint::NotFollowedAcrossClusters => {
+            "Objects count for the controllers that created or deleted them; with one --cluster-name, they count for whoever asked.".into()
+        }
         Hint::ReadAsYesterday => "That time is still to come today, so it was read as yesterday's.".into(),
         Hint::NearVerbs(verb) => {
             let near = match verb {

@@ -3,6 +3,7 @@
 //! The bookmark is a file beside the store and not a row in it, so that it outlives a store that is replaced.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -13,7 +14,10 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{FILE, Reader, codec, disk};
-use crate::record::{Gap, GapCause, Record, Time};
+use crate::{
+    k8s::resources::Resource,
+    record::{Gap, GapCause, Record, Stretch, Time},
+};
 
 /// A bookmark is padded to this size and written in place, which needs no free room on the disk.
 const BOOKMARK_BYTES: usize = 2048;
@@ -24,6 +28,8 @@ pub struct Feed {
     node: Arc<str>,
     bookmark: Bookmark,
     open: Option<OpenStore>,
+    /// It began with what the store had kept, and not at its end.
+    is_whole: bool,
 }
 
 struct OpenStore {
@@ -41,12 +47,28 @@ struct Bookmark {
     time: i64,
     /// A loss that the export has yet to report.
     owed: Option<disk::Gap>,
+    /// Since when the store was whole when the feed began on it.
+    #[serde(default)]
+    begins: i64,
+}
+
+/// What a store says of itself at one moment.
+pub struct Standing {
+    /// It tells this store from any other.
+    pub store: i64,
+    /// All that the coverage records vouch for has this number or a lower one.
+    pub last_seq: i64,
+    pub kept_since: Time,
+    pub stretches: Vec<Stretch>,
+    pub resources: Vec<Resource>,
 }
 
 /// The next records of a feed.
 #[derive(Default)]
 pub struct Portion {
     pub records: Vec<Record>,
+    /// The number of each in the store.
+    pub numbers: Vec<i64>,
     /// What should have come before or among them, and cannot.
     pub losses: Vec<Gap>,
     pub has_more: bool,
@@ -59,24 +81,62 @@ struct Place {
     store: i64,
     seq: i64,
     time: Time,
+    begins: Time,
 }
 
 impl Portion {
     pub fn is_empty(&self) -> bool {
         self.end.is_none()
     }
+
+    /// As in [`Standing`].
+    pub fn store(&self) -> Option<i64> {
+        self.end.map(|end| end.store)
+    }
 }
 
 impl Feed {
     /// A feed that has no bookmark yet starts at the store's end.
     pub fn new(folder: &Path, name: &str, node: &Arc<str>) -> Self {
+        Self::open(folder, name, node, false)
+    }
+
+    /// As [`Self::new`], but it starts with the oldest record that the store has kept.
+    pub fn from_the_beginning(folder: &Path, name: &str, node: &Arc<str>) -> Self {
+        Self::open(folder, name, node, true)
+    }
+
+    fn open(folder: &Path, name: &str, node: &Arc<str>, is_whole: bool) -> Self {
         let file = folder.join(format!("export-{name}.json"));
         let saved = fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
         // If the store cannot be opened now, all that it gets later is new.
-        let bookmark = saved.or_else(|| first_bookmark(folder, name).ok()).unwrap_or_default();
-        let feed = Self { folder: folder.into(), file, node: node.clone(), bookmark, open: None };
+        let bookmark = saved.or_else(|| (!is_whole).then(|| first_bookmark(folder, name).ok())?).unwrap_or_default();
+        let feed = Self { folder: folder.into(), file, node: node.clone(), bookmark, open: None, is_whole };
         feed.save();
         feed
+    }
+
+    /// Since when a whole feed has had every record. `kept_since` is the store's, which an import may have moved back.
+    pub fn begins(&self, kept_since: Time) -> Time {
+        kept_since.min(Time(self.bookmark.begins))
+    }
+
+    pub fn standing(&mut self) -> Result<Standing> {
+        let reader = self.reader()?;
+        let store = reader.created()?.context("it has not been migrated yet")?.0;
+        // Coverage is read first, since all that it vouches for was committed with it or before.
+        let stretches = reader.coverage()?.stretches;
+        let (last_seq, kept_since, resources) = (reader.last_seq()?, reader.kept_since()?, reader.resources()?);
+        Ok(Standing { store, last_seq, kept_since, stretches, resources })
+    }
+
+    /// The records whose places those of `portion` take, by the numbers of the latter.
+    pub fn replaced_by(&mut self, portion: &Portion) -> Result<HashMap<i64, Record>> {
+        let (Some(first), Some(last)) = (portion.numbers.first(), portion.numbers.last()) else {
+            return Ok(HashMap::new());
+        };
+        let entries = self.reader()?.replaced_by(*first..=*last)?;
+        Ok(entries.into_iter().filter_map(|entry| entry.replaced_by.zip(entry.record)).collect())
     }
 
     pub fn position(&self) -> i64 {
@@ -100,14 +160,25 @@ impl Feed {
     /// The records after the last [`Self::advance`].
     pub fn peek(&mut self, limit: u32) -> Result<Portion> {
         let store = self.reader()?.created()?.context("it has not been migrated yet")?;
-        let Bookmark { seq, time, .. } = self.bookmark;
+        let Bookmark { seq, time, begins, .. } = self.bookmark;
         let node = self.node.clone();
         let gap = |from: Time, to: Time, cause, reason: &str| Gap::new(&node, from, to, cause, reason);
         if self.bookmark.store != Some(store.0) {
-            let reason = "the store was replaced, perhaps before the collector had taken all of it";
+            let reason = "the store was replaced, perhaps before all of it was exported";
             let loss = self.bookmark.store.map(|_| gap(Time(time), store, GapCause::StoreReplaced, reason));
-            let end = Some(Place { store: store.0, seq: 0, time: store });
-            return Ok(Portion { records: vec![], losses: loss.into_iter().collect(), has_more: true, end });
+            let mut end = Place { store: store.0, seq: 0, time: store, begins: self.reader()?.kept_since()? };
+            if self.is_whole && loss.is_none() {
+                // What was pruned before the feed began is no loss of its own.
+                let reader = self.reader()?;
+                let (last_seq, first) = (reader.last_seq()?, reader.written_after(0, 1)?.pop().map(|own| own.position));
+                (end.seq, end.time) = first.map_or((last_seq, end.begins), |first| (first.seq - 1, first.time));
+            }
+            return Ok(Portion {
+                losses: loss.into_iter().collect(),
+                has_more: true,
+                end: Some(end),
+                ..Portion::default()
+            });
         }
 
         let reader = self.reader()?;
@@ -120,22 +191,23 @@ impl Feed {
         let pruned = (last.seq - seq).cast_unsigned() - entries.len() as u64;
         let unreadable = entries.iter().filter(|entry| entry.record.is_none()).count() as u64;
         let losses = [
-            (pruned, GapCause::Pruned, "the store had pruned them before the collector took them"),
+            (pruned, GapCause::Pruned, "the store had pruned them before they were exported"),
             (unreadable, GapCause::Unreadable, "their rows in the store do not decode"),
         ];
         let losses = losses.into_iter().filter(|(count, ..)| *count > 0);
         Ok(Portion {
             losses: losses.map(|(count, cause, reason)| gap(from, to, cause, reason).losing(count)).collect(),
+            numbers: entries.iter().filter(|entry| entry.record.is_some()).map(|entry| entry.position.seq).collect(),
             records: entries.into_iter().filter_map(|entry| entry.record).collect(),
             has_more: last.seq < reader.last_seq()?,
-            end: Some(Place { store: store.0, seq: last.seq, time: last.time }),
+            end: Some(Place { store: store.0, seq: last.seq, time: last.time, begins: Time(begins) }),
         })
     }
 
     /// Moves past `portion`, and saves that together with the loss that is still `owed`.
     pub fn advance(&mut self, portion: &Portion, owed: Option<&Gap>) {
-        if let Some(Place { store, seq, time }) = portion.end {
-            self.bookmark = Bookmark { store: Some(store), seq, time: time.0, owed: None };
+        if let Some(Place { store, seq, time, begins }) = portion.end {
+            self.bookmark = Bookmark { store: Some(store), seq, time: time.0, owed: None, begins: begins.0 };
         }
         self.bookmark.owed = owed.map(codec::encode_gap);
         self.save();
@@ -157,6 +229,6 @@ fn first_bookmark(folder: &Path, name: &str) -> Result<Bookmark> {
         store: Some(reader.created()?.context("it has not been migrated yet")?.0),
         seq: reader.mark(&format!("feed:{name}"))?.map_or_else(|| reader.last_seq(), Ok)?,
         time: reader.mark(&format!("feed:{name}:time"))?.unwrap_or_else(|| Time::now().0),
-        owed: None,
+        ..Bookmark::default()
     })
 }

@@ -33,7 +33,7 @@ use rusqlite_migration::{M, Migrations};
 
 pub use self::{
     codec::Callers,
-    feed::{Feed, Portion},
+    feed::{Feed, Portion, Standing},
     import::{Added, Importer},
     keys::Key,
     limits::Limits,

@@ -32,13 +32,18 @@ fn answer(socket: &mut BufReader<TcpStream>) -> Result<()> {
     Ok(socket.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?)
 }
 
-pub fn run() -> Result<()> {
+/// Starts a receiver, and gives its URL.
+pub fn receiver() -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let endpoint = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
         listener.incoming().flatten().map(BufReader::new).for_each(|mut socket| while answer(&mut socket).is_ok() {})
     });
+    Ok(endpoint)
+}
 
+pub fn run() -> Result<()> {
+    let endpoint = receiver()?;
     let folder = tempfile::tempdir()?;
     let metrics = Metrics::default();
     let node = Arc::from("bench");

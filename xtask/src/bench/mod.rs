@@ -3,6 +3,7 @@
 mod agent;
 mod allower;
 mod changes;
+mod clickhouse;
 mod export;
 mod footprint;
 mod import;
@@ -36,6 +37,8 @@ pub struct Args {
     /// Each figure is from this many rounds
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    #[command(flatten)]
+    clickhouse: clickhouse::Args,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,6 +53,7 @@ enum Part {
     Webhook,
     Store,
     Export,
+    Clickhouse,
     Import,
     Ui,
 }
@@ -60,7 +64,16 @@ impl Args {
         // Some parts call whodid's own code, serve a webhook or make the load, so this program must be optimised too.
         if cfg!(debug_assertions)
             && parts.iter().any(|part| {
-                matches!(part, Part::Probes | Part::Agent | Part::Replay | Part::Webhook | Part::Store | Part::Export)
+                matches!(
+                    part,
+                    Part::Probes
+                        | Part::Agent
+                        | Part::Replay
+                        | Part::Webhook
+                        | Part::Store
+                        | Part::Export
+                        | Part::Clickhouse
+                )
             })
         {
             return crate::rerun_optimised();
@@ -81,6 +94,7 @@ impl Args {
                 Part::Webhook => webhook::run(self.rounds.into())?,
                 Part::Store => store::run(self.rounds.into())?,
                 Part::Export => export::run()?,
+                Part::Clickhouse => self.clickhouse.run(self.rounds.into())?,
                 Part::Import => import::run(self.rounds.into())?,
                 Part::Ui => ui::run(self.rounds.into())?,
             }

@@ -27,7 +27,7 @@ pub struct Judged {
 }
 
 /// What one record adds to one group.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Deed {
     /// The number of the part of the group's key that follows from the shape.
     pub key: u32,
@@ -55,13 +55,14 @@ pub fn key_bytes(key: &GroupKey) -> usize {
 }
 
 impl Deed {
-    pub fn add_to(&self, row: &mut Row, bucket: usize) {
-        row.count += 1;
-        row.buckets[bucket] += 1;
-        row.created += self.created;
-        row.deleted += self.deleted;
-        row.admitted_creates += self.admitted_creates;
-        row.admitted_deletes += self.admitted_deletes;
+    #[inline]
+    pub fn add_to(&self, row: &mut Row, bucket: usize, records: u64) {
+        row.count += records;
+        row.buckets[bucket] += records;
+        row.created += self.created * records;
+        row.deleted += self.deleted * records;
+        row.admitted_creates += self.admitted_creates * records;
+        row.admitted_deletes += self.admitted_deletes * records;
     }
 }
 

@@ -2,7 +2,7 @@
 //! that judges whole records, and a line only looks up what was found.
 
 mod callers;
-mod deeds;
+pub(super) mod deeds;
 mod judge;
 mod numbered;
 
@@ -112,7 +112,7 @@ impl<'a> Sieve<'a> {
                         rows.len() - 1
                     });
                     let bucket = only_bucket.unwrap_or_else(|| grouping.bucket(position.time));
-                    counts.add_to(&mut rows[at], bucket);
+                    counts.add_to(&mut rows[at], bucket, 1);
                     if let Some(slice) = grouping.slice(position.time) {
                         rows[at].slices.add(slice, 1);
                     }

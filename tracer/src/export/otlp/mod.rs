@@ -8,7 +8,7 @@ mod exporter;
 mod transport;
 
 use std::{
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::mpsc::{Receiver, RecvTimeoutError},
     time::{Duration, Instant},
 };
 
@@ -17,7 +17,6 @@ use anyhow::Result;
 pub use self::exporter::Exporter;
 use crate::{
     pipeline::{Batch, Sink},
-    shutdown::Shutdown,
     store::Feed,
 };
 
@@ -44,32 +43,8 @@ impl Sink for Exporter {
     }
 }
 
-/// A thread that exports what the store has.
-pub struct Backlog {
-    /// Dropping it asks the thread to catch up and end.
-    running: Sender<()>,
-    ended: Receiver<()>,
-}
-
-impl Backlog {
-    pub fn start(exporter: Exporter, feed: Feed, shutdown: &Shutdown) -> Result<Self> {
-        let (running, stop) = mpsc::channel();
-        let (end, ended) = mpsc::channel();
-        shutdown.spawn("otlp", move || {
-            follow(exporter, feed, &stop);
-            _ = end.send(());
-        })?;
-        Ok(Self { running, ended })
-    }
-
-    /// What is not exported by `deadline` goes out after the next start.
-    pub fn finish(self, deadline: Instant) {
-        drop(self.running);
-        _ = self.ended.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-    }
-}
-
-fn follow(mut exporter: Exporter, mut feed: Feed, stop: &Receiver<()>) {
+/// Exports what the store has, until `stop` is closed.
+pub fn follow(mut exporter: Exporter, mut feed: Feed, stop: &Receiver<()>) {
     let position = exporter.metrics.export_position(exporter.signal);
     let mut next_offer = Instant::now();
     let mut is_ending = false;

@@ -18,12 +18,11 @@ use hyper_util::{
 };
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use prost::Message;
-use rustls::{ClientConfig, RootCertStore, sign::SingleCertAndKey};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::sign::SingleCertAndKey;
 use tokio::runtime::Runtime;
 
 use super::config::{Config, Protocol};
-use crate::tls::{self, PROVIDER};
+use crate::tls;
 
 const MAX_ANSWER: usize = 1 << 20;
 
@@ -50,20 +49,7 @@ pub struct Transport {
 }
 
 fn connect(config: &Config) -> Result<Client<HttpsConnector<HttpConnector>, Full<Bytes>>> {
-    let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
-    let builder = if config.ca.is_none() && config.url.scheme_str() == Some("https") {
-        builder
-            .with_platform_verifier()
-            .context("this system has no trusted CAs; set OTEL_EXPORTER_OTLP_CERTIFICATE")?
-    } else {
-        let mut roots = RootCertStore::empty();
-        if let Some(path) = &config.ca {
-            roots.add_parsable_certificates(
-                tls::certificates(&tls::read_pem(path)?).with_context(|| format!("cannot use {}", path.display()))?,
-            );
-        }
-        builder.with_root_certificates(roots)
-    };
+    let builder = tls::client_builder(&config.url, config.ca.as_deref(), "OTEL_EXPORTER_OTLP_CERTIFICATE")?;
     let tls = match &config.client {
         Some(files) => {
             builder.with_client_cert_resolver(std::sync::Arc::new(SingleCertAndKey::from(files.read()?.parse()?)))

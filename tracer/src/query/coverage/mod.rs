@@ -4,6 +4,8 @@ mod census;
 mod holes;
 mod limit;
 mod logs;
+mod nodes;
+mod overlap;
 mod passed_on;
 mod reach;
 mod scope;
@@ -85,18 +87,6 @@ fn horizon(extent: &Extent) -> Time {
     starts.chain(extent.gaps.iter().map(|gap| gap.to)).fold(extent.now, Time::max)
 }
 
-/// A capture that sees only some clients passes their requests on to a server that another may watch.
-fn may_see_the_same_requests(a: &Stretch, b: &Stretch) -> bool {
-    // What a log shares with a capture is counted once.
-    if a.origin.source == Source::Audit || b.origin.source == Source::Audit {
-        return a.origin == b.origin;
-    }
-    let is_same_process = a.origin.pid.is_some() && a.origin.pid == b.origin.pid && a.origin.node == b.origin.node;
-    let are_apart = a.authority.as_ref().zip(b.authority.as_ref()).is_some_and(|(a, b)| a != b);
-    let is_in_the_other = a.guarantees.every_server || b.guarantees.every_server;
-    !are_apart && (is_same_process || is_in_the_other || a.guarantees.every_client != b.guarantees.every_client)
-}
-
 /// A coverage in the making.
 struct Assessment<'a> {
     scope: Scope<'a>,
@@ -110,19 +100,29 @@ struct Assessment<'a> {
 
 impl Coverage {
     pub fn of(archives: &Archives, filter: &Filter, claim: Claim) -> Self {
-        let extents: Vec<_> = archives.members.iter().map(|member| &member.extent).collect();
-        let mut assessment = Assessment::new(&extents, Scope { filter, claim });
+        let mut extents = vec![];
+        for Extent { nodes, .. } in archives.members.iter().map(|member| &member.extent) {
+            // A node that joined later does not move the beginning of the history.
+            extents.extend(nodes.iter().filter(|node| node.joined.is_none()).map(|node| &node.extent));
+        }
+        if extents.is_empty() {
+            extents.extend(archives.members.iter().map(|member| &member.extent));
+        }
+        let mut assessment = Assessment::new(&extents, archives.now(), Scope { filter, claim });
         for silent in &archives.silent {
             assessment.limit(Limit::Silent { archive: silent.name.clone(), error: silent.error.clone() });
         }
         for member in &archives.members {
-            assessment.add_archive(member.name(), &member.extent);
+            match member.extent.nodes.as_slice() {
+                [] => assessment.add_archive(member.name(), &member.extent),
+                nodes => assessment.add_nodes(&member.name(), nodes),
+            }
             if let rows @ 1.. = member.unreadable.max(member.extent.unreadable) {
                 assessment.limit(Limit::Unreadable { archive: member.name(), rows });
             }
         }
         assessment.add_view(archives);
-        assessment.add_overlap(&extents);
+        assessment.add_overlap(archives);
         assessment.finish()
     }
 
@@ -154,8 +154,7 @@ impl Coverage {
 }
 
 impl<'a> Assessment<'a> {
-    fn new(extents: &[&Extent], scope: Scope<'a>) -> Self {
-        let now = extents.iter().map(|extent| extent.now).max().unwrap_or_else(Time::now);
+    fn new(extents: &[&Extent], now: Time, scope: Scope<'a>) -> Self {
         let beginnings = extents.iter().filter_map(|extent| begins(extent));
         let oldest = beginnings.clone().min().unwrap_or(now);
         let kept_since = beginnings.filter(|begins| begins.since(oldest) <= TOGETHER).max().unwrap_or(now);
@@ -328,17 +327,6 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    fn add_overlap(&mut self, extents: &[&Extent]) {
-        let Coverage { from, to, .. } = self.coverage;
-        let overlap = |a: &Stretch, b: &Stretch| {
-            a.from.max(b.from).max(from) < a.to.min(b.to).min(to) && may_see_the_same_requests(a, b)
-        };
-        let mut pairs = extents.iter().enumerate().flat_map(|(index, a)| extents[..index].iter().map(move |b| (a, b)));
-        if pairs.any(|(a, b)| a.stretches.iter().any(|a| b.stretches.iter().any(|b| overlap(a, b)))) {
-            self.coverage.notes.push(Note::Overlap);
-        }
-    }
-
     fn finish(self) -> Coverage {
         let Self { scope, mut coverage, mut limiting, harmless, unconfirmed, .. } = self;
         coverage.limits.extend((!unconfirmed.is_empty()).then_some(Limit::Unconfirmed { types: unconfirmed }));
@@ -376,8 +364,11 @@ mod tests {
 
     /// The period, the gaps and the codes of the limits.
     fn cover(extents: &[Extent], filter: &Filter) -> String {
-        let mut assessment =
-            Assessment::new(&extents.iter().collect::<Vec<_>>(), Scope { filter, claim: Claim::Requests });
+        let mut assessment = Assessment::new(
+            &extents.iter().collect::<Vec<_>>(),
+            extents[0].now,
+            Scope { filter, claim: Claim::Requests },
+        );
         extents.iter().for_each(|extent| assessment.add_archive(String::new(), extent));
         let Coverage { from, to, gaps, limits, .. } = assessment.finish();
         let gaps = gaps.iter().map(|gap| format!(" gap {}-{}", gap.from.0, gap.to.0));

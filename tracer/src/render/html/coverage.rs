@@ -30,7 +30,7 @@ pub fn blind_spots(coverage: &Coverage) -> Vec<Blind> {
         }
         _ => None,
     });
-    of_limits.chain(coverage.gaps.iter().map(|gap| blind(gap.from, gap.to, words::gap(gap)))).collect()
+    of_limits.chain(coverage.gaps.iter().map(|gap| blind(gap.from, gap.to, words::gap(gap, &coverage.view)))).collect()
 }
 
 fn includes(said: &Limit, other: &Limit) -> bool {
@@ -51,7 +51,7 @@ pub fn warning(all: &[&Coverage]) -> Markup {
             limits.push(limit);
         }
     }
-    let gaps = all.first().map_or(&[][..], |coverage| &coverage.gaps);
+    let Some(Coverage { gaps, view, .. }) = all.first() else { return html! {} };
     let (earlier, latest) = gaps.split_at(gaps.len().saturating_sub(MOST_GAPS));
     let may_pass = limits.iter().any(|limit| matches!(limit, Limit::Silent { .. } | Limit::Behind { .. }))
         || gaps.iter().any(|gap| gap.ongoing);
@@ -61,12 +61,12 @@ pub fn warning(all: &[&Coverage]) -> Markup {
                 strong { "This answer is incomplete:" }
                 ul {
                     @for limit in limits { li { (words::limit(limit)) } }
-                    @for gap in latest { li { (words::gap(gap)) } }
+                    @for gap in latest { li { (words::gap(gap, view)) } }
                 }
                 @if !earlier.is_empty() {
                     details #earlier-gaps {
                         summary { (super::counted(earlier.len() as u64, "earlier gap")) }
-                        ul { @for gap in earlier { li { (words::gap(gap)) } } }
+                        ul { @for gap in earlier { li { (words::gap(gap, view)) } } }
                     }
                 }
             }

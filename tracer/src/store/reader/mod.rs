@@ -159,6 +159,12 @@ impl Reader {
         Ok(entries)
     }
 
+    /// The records that gave way to those with these numbers.
+    pub(super) fn replaced_by(&mut self, later: RangeInclusive<i64>) -> Result<Vec<Entry>> {
+        let sql = self.select("time, seq, body", "seq IN (SELECT seq FROM replaced WHERE by_seq BETWEEN ?1 AND ?2)")?;
+        self.rows.read(&self.db, &sql, [later.start(), later.end()], usize::MAX)
+    }
+
     pub fn last_seq(&self) -> Result<i64> {
         Ok(marks::get(&self.db, marks::NEXT_SEQ)?.unwrap_or(1) - 1)
     }

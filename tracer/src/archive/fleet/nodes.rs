@@ -1,0 +1,180 @@
+//! Makes an extent for each node of the coverage rows that many stores have sent.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use crate::{
+    archive::{Extent, NodeExtent, extent::merge_gaps},
+    clickhouse::ledger::Entry,
+    record::{End, Gap, GapCause, Op, Record, Source, Stretch, Time},
+};
+
+/// A capture that has sent nothing for this long, and for so many of its intervals, no longer counts as going on.
+const SILENCE: Duration = Duration::from_secs(15);
+const SILENT_INTERVALS: u32 = 5;
+const SILENT: &str = "nothing has reached ClickHouse from it, so its capture was stopped or cut off";
+
+/// When a Node object was created or removed.
+pub struct NodeEvent {
+    pub cluster: Arc<str>,
+    pub node: String,
+    pub op: Op,
+    pub time: Time,
+}
+
+#[derive(Default)]
+struct Node {
+    stores: BTreeSet<i64>,
+    /// Its cluster may have had several names.
+    names: BTreeSet<Arc<str>>,
+    stretches: Vec<Stretch>,
+    /// Where those of them end whose capture fell silent.
+    silences: Vec<Time>,
+    gaps: Vec<Gap>,
+}
+
+/// By cluster, node and source. A cluster's logs are together, under no node.
+pub struct Nodes {
+    nodes: BTreeMap<(Arc<str>, Option<Arc<str>>, Source), Node>,
+    now: Time,
+    /// The TTL has removed what is older.
+    kept_since: Time,
+    unreadable: u64,
+}
+
+pub fn is_going_on(entry: &Entry, now: Time) -> bool {
+    let is_open = matches!(&entry.record, Some(Record::Coverage(stretch)) if stretch.end.is_none());
+    is_open && now.since(entry.received) <= SILENCE.max(entry.sender.interval.saturating_mul(SILENT_INTERVALS))
+}
+
+impl NodeEvent {
+    pub fn all_in(record: &Record) -> impl Iterator<Item = Self> {
+        let effects = record.effects().iter().filter(|own| own.object.has_type("", "nodes") && own.op != Op::Updated);
+        effects.filter_map(|effect| {
+            let (cluster, node) = (record.cluster()?.clone(), effect.object.name.clone());
+            Some(Self { cluster, node, op: effect.op, time: record.time() })
+        })
+    }
+}
+
+impl Node {
+    fn has_ended(&self) -> bool {
+        self.stretches.iter().all(|stretch| stretch.end.is_some())
+    }
+
+    /// When the Node was created, if that is the first that is known of it. And when it left, if that is the last.
+    fn service(&self, name: &str, events: &[NodeEvent]) -> (Option<Time>, Option<Time>) {
+        let own = || events.iter().filter(|event| event.node == name && self.names.contains(&event.cluster));
+        let (Some(first), Some(last)) = (self.stretches.first(), self.stretches.last()) else { return (None, None) };
+        let joined = own().next().filter(|event| event.op == Op::Created).map(|event| event.time.min(first.from));
+        let vouched = self.stretches.iter().map(|stretch| stretch.to).max().unwrap_or(last.to);
+        let left =
+            own().next_back().filter(|event| event.op == Op::Deleted && event.time > last.from && self.has_ended());
+        (joined, left.map(|event| event.time.max(vouched)))
+    }
+
+    /// What the capture did after it fell silent is not known, so these gaps do not say that it was not recording.
+    fn add_silences(&mut self, node: &Arc<str>, cluster: &Arc<str>, end: Time) {
+        for from in std::mem::take(&mut self.silences) {
+            let is_later = |stretch: &&Stretch| stretch.to > from || stretch.end.is_none();
+            let resumed = self.stretches.iter().filter(is_later).map(|stretch| stretch.from).min();
+            if resumed.unwrap_or(end) > from {
+                let gap = Gap::new(node, from, resumed.unwrap_or(end), GapCause::NotRecording, SILENT);
+                self.gaps.push(Gap { cluster: Some(cluster.clone()), ongoing: resumed.is_none(), ..gap });
+            }
+        }
+    }
+}
+
+impl Nodes {
+    pub fn new(entries: Vec<Entry>, now: Time, kept_since: Time) -> Self {
+        let mut all = Self { nodes: BTreeMap::new(), now, kept_since, unreadable: 0 };
+        let (mut stretches, mut gaps) = (vec![], vec![]);
+        for entry in entries {
+            let is_going_on = is_going_on(&entry, now);
+            match entry.record {
+                Some(Record::Coverage(stretch)) => stretches.push((entry.sender.store, stretch, is_going_on)),
+                Some(Record::Gap(gap)) => gaps.push((entry.sender.store, gap)),
+                _ => all.unreadable += 1,
+            }
+        }
+        stretches.sort_by_key(|(_, stretch, _)| (stretch.from, stretch.id));
+        // A node goes on under the name that its cluster was given later.
+        let place = |stretch: &Stretch| (stretch.authority.clone(), stretch.origin.node.clone());
+        let named = stretches.iter().map(|(_, stretch, _)| stretch).filter(|own| own.authority != own.origin.cluster);
+        let given: HashMap<_, _> = named.map(|stretch| (place(stretch), stretch.origin.cluster.clone())).collect();
+        for (store, mut stretch, is_going_on) in stretches {
+            let recorded = stretch.origin.cluster.clone().unwrap_or_default();
+            let later = given.get(&place(&stretch)).filter(|_| stretch.authority == stretch.origin.cluster);
+            let cluster = later.cloned().flatten().unwrap_or_else(|| recorded.clone());
+            let name = (!stretch.is_of_log()).then(|| stretch.origin.node.clone());
+            let node = all.nodes.entry((cluster, name, stretch.origin.source)).or_default();
+            if stretch.end.is_none() && !is_going_on {
+                stretch.end = Some(End::Stopped);
+                node.silences.push(stretch.to);
+            }
+            node.stores.insert(store);
+            node.names.insert(recorded);
+            node.stretches.push(stretch);
+        }
+        all.add_gaps(gaps);
+        all
+    }
+
+    /// A gap goes to its node, or to every node of its store if it names none of them.
+    fn add_gaps(&mut self, gaps: Vec<(i64, Gap)>) {
+        let mut of_store = HashMap::<i64, Vec<_>>::new();
+        for (key, node) in &self.nodes {
+            node.stores.iter().for_each(|store| of_store.entry(*store).or_default().push(key.clone()));
+        }
+        for (store, gap) in gaps {
+            let mut keys: Vec<_> = of_store.get(&store).into_iter().flatten().collect();
+            let is_in_cluster = |node: &Node| gap.cluster.as_ref().is_none_or(|name| node.names.contains(name));
+            keys.retain(|key| self.nodes.get(key).is_some_and(is_in_cluster));
+            if keys.iter().any(|(_, name, _)| name.as_ref() == Some(&gap.node)) {
+                keys.retain(|(_, name, _)| name.as_ref() == Some(&gap.node));
+            }
+            for key in keys {
+                self.nodes.get_mut(key).into_iter().for_each(|node| node.gaps.push(gap.clone()));
+            }
+        }
+    }
+
+    /// The agents' nodes whose Node objects could explain why their records begin or end where they do.
+    pub fn in_doubt(&self) -> BTreeSet<String> {
+        let mut counts = HashMap::<_, usize>::new();
+        self.nodes.keys().for_each(|(cluster, ..)| *counts.entry(cluster).or_default() += 1);
+        let agents = self.nodes.iter().filter(|((_, _, source), _)| *source == Source::Ebpf);
+        let agents = agents.filter(|((cluster, ..), _)| counts.get(cluster) > Some(&1));
+        agents.filter_map(|((_, name, _), _)| name.as_deref().map(String::from)).collect()
+    }
+
+    /// `events` are in order of time.
+    pub fn into_extent(self, events: &[NodeEvent]) -> Extent {
+        let Self { nodes, now, kept_since, unreadable } = self;
+        let mut whole = Extent { now, kept_since, unreadable, ..Extent::default() };
+        for ((cluster, name, source), mut node) in nodes {
+            let (joined, left) = name
+                .as_ref()
+                .filter(|_| source == Source::Ebpf)
+                .map_or((None, None), |name| node.service(name, events));
+            name.iter().for_each(|name| node.add_silences(name, &cluster, left.unwrap_or(now)));
+            if node.stretches.iter().all(|stretch| stretch.end.is_some() && stretch.to < kept_since) {
+                continue;
+            }
+            // The same saved records may have come from two stores.
+            node.gaps.sort_by_key(|gap| (gap.from, gap.to));
+            node.gaps.dedup();
+            let (stretches, gaps) = (node.stretches, merge_gaps(node.gaps));
+            whole.stretches.extend(stretches.iter().cloned());
+            whole.gaps.extend(gaps.iter().cloned());
+            let extent = Extent { now: left.unwrap_or(now), kept_since, stretches, gaps, ..Extent::default() };
+            whole.nodes.push(NodeExtent { cluster, joined, has_left: left.is_some(), extent });
+        }
+        whole.stretches.sort_by_key(|stretch| stretch.from);
+        whole
+    }
+}

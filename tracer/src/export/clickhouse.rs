@@ -1,0 +1,275 @@
+//! Sends a store's records to ClickHouse, each at least once, and then the coverage records that vouch for them.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use ring::digest::{SHA256, digest};
+use uuid::Uuid;
+
+use crate::{
+    clickhouse::{
+        Client, Endpoint, Refusal,
+        ledger::{self, Sender},
+        row::{Encoder, Stamp},
+        schema,
+    },
+    metrics::Metrics,
+    record::{Gap, Record, Stretch, Time},
+    render::words::escape,
+    store::{Feed, Portion, Standing},
+};
+
+const SIGNAL: &str = "clickhouse";
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The most records in one insert. The store also ends a portion at 1 MiB of its rows.
+const PORTION: u32 = 8192;
+/// How often the schema is looked at, since it may be migrated, or dropped and made anew.
+const CHECK_EVERY: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A failure that goes on is logged again after this long.
+const REMIND_EVERY: Duration = Duration::from_secs(900);
+
+#[derive(Clone)]
+pub struct Config {
+    pub endpoint: Endpoint,
+    /// How often a capture sends what is new.
+    pub interval: Duration,
+}
+
+pub struct Exporter {
+    client: Client,
+    interval: Duration,
+    folder: PathBuf,
+    node: Arc<str>,
+    /// The cluster of the records that name none. With `None`, they are left out.
+    unnamed: Option<Arc<str>>,
+    metrics: Metrics,
+    encoder: Encoder,
+    /// It shrinks when the server, or a proxy before it, finds an insert too large.
+    portion: u32,
+    target: Option<Target>,
+    /// When the schema was last found good. `None` after a failure.
+    checked: Option<Instant>,
+    pub sent: Sent,
+}
+
+/// One table, and how much of the store it has.
+struct Target {
+    table_id: String,
+    ttl: Option<Duration>,
+    feed: Feed,
+    /// What this run has sent of the store with this number.
+    store: i64,
+    stretches: HashMap<Uuid, Stretch>,
+    /// How many clusters and types there were.
+    resources: (usize, usize),
+}
+
+/// Counts of records.
+#[derive(Clone, Copy, Default)]
+pub struct Sent {
+    pub records: u64,
+    /// Those among them that the table's TTL removes at once.
+    pub expired: u64,
+    /// Those that were left out, since they name no cluster.
+    pub unnamed: u64,
+}
+
+impl Exporter {
+    /// Fails on a bad CA or password file. It does not connect yet.
+    pub fn new(config: &Config, folder: &Path, node: &Arc<str>, metrics: &Metrics) -> Result<Self> {
+        let client = Client::new(&config.endpoint, TIMEOUT);
+        Ok(Self {
+            client: client.with_context(|| format!("cannot write to {}", config.endpoint))?,
+            interval: config.interval,
+            folder: folder.into(),
+            node: node.clone(),
+            unnamed: None,
+            metrics: metrics.clone(),
+            encoder: Encoder::default(),
+            portion: PORTION,
+            target: None,
+            checked: None,
+            sent: Sent::default(),
+        })
+    }
+
+    /// Sends all that the store has now. After an error, the next call goes on from where this one got.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let mut target = self.target.take();
+        let outcome = self.check(&mut target).and_then(|target| self.send_all(target));
+        self.target = target;
+        if let Err(error) = &outcome {
+            self.checked = None;
+            if error.downcast_ref().is_some_and(Refusal::is_of_size) {
+                self.portion = self.portion.div_ceil(4);
+            }
+        }
+        outcome.with_context(|| format!("cannot write to {}", self.client.endpoint))
+    }
+
+    /// Looks at the schema, if that is due. Each table has a bookmark of its own, so a new one gets the whole store.
+    fn check<'a>(&mut self, target: &'a mut Option<Target>) -> Result<&'a mut Target> {
+        if self.checked.is_none_or(|checked| checked.elapsed() > CHECK_EVERY) {
+            let schema::Found { table_id, ttl } = schema::prepare(&mut self.client)?;
+            self.checked = Some(Instant::now());
+            target.take_if(|known| known.table_id != table_id);
+            target.get_or_insert_with(|| {
+                let hash = digest(&SHA256, format!("{} {table_id}", self.client.endpoint).as_bytes());
+                let name = format!("{SIGNAL}-{}", hex::encode(&hash.as_ref()[..8]));
+                let feed = Feed::from_the_beginning(&self.folder, &name, &self.node);
+                Target { table_id, ttl, feed, store: 0, stretches: HashMap::new(), resources: (0, 0) }
+            });
+        }
+        target.as_mut().context("its schema has not been checked")
+    }
+
+    fn send_all(&mut self, target: &mut Target) -> Result<()> {
+        let position = self.metrics.export_position(SIGNAL);
+        let standing = target.feed.standing().context("cannot read the store")?;
+        loop {
+            let portion = target.feed.peek(self.portion).context("cannot read the store")?;
+            if portion.store().is_some_and(|store| store != standing.store) {
+                // The store has just been replaced, and the next round begins with the new one.
+                return Ok(());
+            }
+            if !portion.is_empty() {
+                self.send_portion(target, &portion, standing.store)?;
+                target.feed.advance(&portion, None);
+            }
+            position.set(target.feed.position());
+            if !portion.has_more || target.feed.position() >= standing.last_seq {
+                return self.vouch(target, standing);
+            }
+        }
+    }
+
+    fn send_portion(&mut self, target: &mut Target, portion: &Portion, store: i64) -> Result<()> {
+        let replaced = target.feed.replaced_by(portion).context("cannot read the store")?;
+        let kept_since = target.ttl.map_or(Time::MIN, |ttl| Time::now().minus(ttl));
+        let mut gaps: Vec<_> = portion.losses.iter().cloned().map(Record::Gap).collect();
+        let mut sent = self.sent;
+        for (record, &seq) in portion.records.iter().zip(&portion.numbers) {
+            if !record.is_activity() {
+                // Coverage goes as the store has it now.
+                gaps.extend(matches!(record, Record::Gap(_)).then(|| record.clone()));
+                continue;
+            }
+            let Some(cluster) = record.cluster().or(self.unnamed.as_ref()) else {
+                sent.unnamed += 1;
+                continue;
+            };
+            if let Some(earlier) = replaced.get(&seq)
+                && let Some(cluster) = earlier.cluster().or(self.unnamed.as_ref())
+            {
+                self.encoder.withdraw(earlier, record, Stamp { cluster, store, seq });
+            }
+            self.encoder.add(record, Stamp { cluster, store, seq });
+            sent.records += 1;
+            sent.expired += u64::from(record.time() < kept_since);
+        }
+        self.encoder.insert(&mut self.client)?;
+        if !gaps.is_empty() {
+            let seq = portion.numbers.last().copied().unwrap_or(0);
+            ledger::insert(&mut self.client, Sender { store, seq, interval: self.interval }, &gaps)?;
+        }
+        portion.losses.iter().for_each(|gap| self.note_loss(gap));
+        self.metrics.exported.get_or_create(&[("signal", SIGNAL)]).inc_by(sent.records - self.sent.records);
+        self.sent = sent;
+        Ok(())
+    }
+
+    fn note_loss(&self, gap: &Gap) {
+        self.metrics.lose(SIGNAL, gap.lost.unwrap_or(0));
+        tracing::warn!("{} lacks records from {:.0} on: {}", self.client.endpoint, gap.from.timestamp(), gap.reason);
+    }
+
+    /// Sends what is new of the types and the coverage records. All that they speak of has been sent.
+    fn vouch(&mut self, target: &mut Target, standing: Standing) -> Result<()> {
+        let Standing { store, mut stretches, resources, .. } = standing;
+        if std::mem::replace(&mut target.store, store) != store {
+            (target.stretches, target.resources) = Default::default();
+        }
+        let begins = target.feed.begins(standing.kept_since);
+        stretches.retain_mut(|stretch| {
+            stretch.from = stretch.from.max(begins);
+            stretch.origin.cluster = stretch.origin.cluster.take().or_else(|| self.unnamed.clone());
+            stretch.origin.cluster.is_some() && stretch.from <= stretch.to
+        });
+        let clusters: BTreeSet<_> = stretches.iter().filter_map(|stretch| stretch.origin.cluster.as_deref()).collect();
+        let counts = (clusters.len(), resources.len());
+        if target.resources != counts && counts.0 * counts.1 > 0 {
+            ledger::insert_resources(&mut self.client, &Vec::from_iter(clusters), &resources)?;
+            target.resources = counts;
+        }
+        // One that goes on is sent even if it has not moved, to show that its capture lives.
+        stretches.retain(|stretch| stretch.end.is_none() || target.stretches.get(&stretch.id) != Some(stretch));
+        if !stretches.is_empty() {
+            let sender = Sender { store, seq: target.feed.position(), interval: self.interval };
+            ledger::insert(&mut self.client, sender, &Vec::from_iter(stretches.iter().cloned().map(Record::Coverage)))?;
+            target.stretches.extend(stretches.into_iter().map(|stretch| (stretch.id, stretch)));
+        }
+        Ok(())
+    }
+
+    /// For a capture: sends what is new, until `stop` is closed and once more then. A failure is logged, and tried again.
+    pub fn follow(mut self, stop: &Receiver<()>) {
+        // Names made from different authorities differ, and so should these.
+        self.unnamed = Some(format!("unnamed-{}", self.node).into());
+        self.metrics.export_position(SIGNAL);
+        let mut failure: Option<Failure> = None;
+        let mut is_ending = false;
+        loop {
+            let began = Instant::now();
+            let pause = match self.catch_up() {
+                Ok(()) => {
+                    failure.take().inspect(|_| tracing::info!("{} takes records again", self.client.endpoint));
+                    self.interval.saturating_sub(began.elapsed())
+                }
+                Err(error) => failure.insert(Failure::after(failure.clone(), &error)).pause(),
+            };
+            if is_ending {
+                return;
+            }
+            is_ending = stop.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected);
+        }
+    }
+}
+
+/// Why the last attempts failed.
+#[derive(Clone)]
+struct Failure {
+    /// The server's code, or else the whole message. The server's words may differ each time.
+    cause: String,
+    logged: Instant,
+    pause: Duration,
+}
+
+impl Failure {
+    /// Logs the error, unless that was done lately.
+    fn after(earlier: Option<Self>, error: &anyhow::Error) -> Self {
+        let code = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.code);
+        let cause = code.map_or_else(|| format!("{error:#}"), |code| code.to_string());
+        let pause = earlier.as_ref().map_or(FIRST_PAUSE, |earlier| (earlier.pause * 2).min(LONGEST_PAUSE));
+        let known = earlier.filter(|earlier| earlier.cause == cause && earlier.logged.elapsed() < REMIND_EVERY);
+        if known.is_none() {
+            let message = format!("{error:#}");
+            tracing::error!("{}. The store keeps the records meanwhile", escape(message.trim_end_matches('.')));
+        }
+        Self { cause, logged: known.map_or_else(Instant::now, |known| known.logged), pause }
+    }
+
+    /// The jitter keeps a fleet from coming back at one instant.
+    fn pause(&self) -> Duration {
+        self.pause.mul_f64(0.5 + (Time::now().0 % 1000) as f64 / 2000.0)
+    }
+}
