@@ -8,11 +8,12 @@ The URL is checked here and not in the schema, whose errors would quote it with 
 {{- $export := dict }}
 {{- with $given.url }}
 {{- /* Any @, since a password may have a / or a ? before it. */}}
-{{- if regexMatch "(?i)@|password=" . }}
+{{- if regexMatch "(?i)@|password=|[?&]user(name)?=" . }}
 {{- fail "clickhouse.url must hold no credentials; set clickhouse.user, and name a Secret with the password in clickhouse.passwordSecret.name" }}
 {{- end }}
-{{- if not (regexMatch `^https?://[^/?#\s]\S*$` .) }}
-{{- fail "clickhouse.url must be that of ClickHouse's HTTP interface, such as https://clickhouse.example:8443/whodid" }}
+{{- /* A pod would not start with another form, and so record nothing. With `database`, the path is a reverse proxy's. */}}
+{{- if not (regexMatch `(?i)^https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]+)?(/[\w-]*/?|(/[^?#\s]*)?\?database=[\w-]+)?$` .) }}
+{{- fail "clickhouse.url must be that of ClickHouse's HTTP interface, such as https://clickhouse.example:8443/whodid, with no argument but `database`" }}
 {{- end }}
 {{- if not $.Values.clusterName }}
 {{- fail "clickhouse.url needs clusterName, which tells this cluster's records from others' in the database" }}

@@ -6,12 +6,13 @@ use anyhow::Result;
 use lab::{
     audit::text,
     capture::{Capture, binary},
+    clickhouse::ClickHouse,
     cluster::Cluster,
-    helm, needs_root,
+    helm, needs_python, needs_root,
     objects::*,
     packages::{self, HELM_3, HELM_4},
     process::{PidNamespace, free_port, output},
-    wait_for, workspace,
+    wait_for, wait_until, workspace,
 };
 use serde_json::{Value, json};
 
@@ -110,9 +111,11 @@ fn clickhouse_values_are_refused_without_quoting_a_password() -> Result<()> {
         for (url, name, flag, cause) in [
             ("https://writer:hunter2@db.example/whodid", "prod", "--coverage", "no credentials"),
             ("writer:hunter2/?@db.example", "prod", "--coverage", "no credentials"),
-            ("https://db.example/whodid?user=writer&Password=hunter2", "prod", "--coverage", "no credentials"),
+            ("https://db.example/whodid?Password=hunter2", "prod", "--coverage", "no credentials"),
+            ("https://db.example/whodid?user=writer", "prod", "--coverage", "no credentials"),
+            ("https://db.example/whodid?token=hunter2", "prod", "--coverage", "no argument but"),
             ("tcp://db.example:9000/hunter2", "prod", "--coverage", "HTTP interface"),
-            ("https://db.example/whodid", "", "--coverage", "needs clusterName"),
+            ("https://[::1]/gateway/?database=whodid", "", "--coverage", "needs clusterName"),
             ("https://db.example/whodid", "prod", "--no-store", "needs the store"),
         ] {
             // In a file, since an error here quotes the command.
@@ -182,7 +185,9 @@ fn clickhouse_is_turned_on_in_a_release_that_had_no_such_values() -> Result<()> 
 #[test]
 fn values_become_flags_that_the_agent_takes() -> Result<()> {
     needs_root!();
+    needs_python!();
     let cluster = Cluster::start()?;
+    let database = ClickHouse::start_with(Some(&cluster.base.ca), &["writer:hunter2:all"])?;
     let _publisher = cluster.controllers("root-ca-cert-publisher")?;
     let (folder, collector) = (cluster.base.folder(), free_port()?);
     let values = json!({
@@ -192,6 +197,10 @@ fn values_become_flags_that_the_agent_takes() -> Result<()> {
         "otlp": {
             "endpoint": format!("https://127.0.0.1:{collector}"), "protocol": "grpc", "signals": ["traces", "logs"],
             "headersSecret": {"name": "otlp"}, "tlsSecret": {"name": "otlp-tls", "clientCertificate": true},
+        },
+        "clickhouse": {
+            "url": database.url("fleet"), "user": "writer", "interval": "100ms",
+            "passwordSecret": {"name": "login"}, "caSecret": {"name": "trust"},
         },
         "policy": {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "None"}]},
     });
@@ -227,6 +236,8 @@ fn values_become_flags_that_the_agent_takes() -> Result<()> {
     fs::write(folder.join("policy/policy.yaml"), text(&policy.body["data"]["policy.yaml"]))?;
     fs::write(folder.join("otlp/ca.crt"), cluster.base.ca.pem())?;
     cluster.base.ca.client("whodid", &[])?.save(&folder.join("otlp"), "tls")?;
+    fs::write(folder.join("clickhouse/ca.crt"), cluster.base.ca.pem())?;
+    fs::write(folder.join("clickhouse/password"), "hunter2")?;
     let local =
         |value: &Value| text(value).replace("/etc/whodid", &folder.to_string_lossy()).replace("$(POD_IP)", "127.0.0.1");
     says(&container["args"].to_string(), &["--cluster-ca=", "--also-trace=openshift-apiserver", "--also-trace=oauth"]);
@@ -251,5 +262,8 @@ fn values_become_flags_that_the_agent_takes() -> Result<()> {
     let record = agent.record(server.admin.get(&format!("{SECRETS}/none"))?.audit_id())?;
     assert_eq!(json!([record["verb"], record["cluster"]]), json!(["get", "prod eu"]));
     assert!(!agent.process.log().contains("--cluster-ca"), "{}", agent.process.log());
+    // The query fails until the agent has made the tables.
+    let count = "SELECT count() FROM fleet.requests WHERE cluster = 'prod eu'";
+    wait_until("the record in ClickHouse", || Ok(database.number(count).is_ok_and(|rows| rows > 0)))?;
     Ok(())
 }
