@@ -3,6 +3,7 @@
 mod agent;
 mod changes;
 mod checks;
+mod clickhouse;
 mod cluster;
 mod distributions;
 mod export;
