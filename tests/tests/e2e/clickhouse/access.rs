@@ -84,6 +84,17 @@ fn writers_only_insert_and_readers_only_select() -> Result<()> {
     no_leaks(&proxy.capture, [PASSWORD, WRONG])
 }
 
+/// The engine has no Keeper and no cluster, so these statements cannot be run.
+#[test]
+fn the_schema_for_a_cluster_is_valid_sql() -> Result<()> {
+    needs_python!();
+    let (server, schema) = (ClickHouse::shared()?, output(&mut whodid("clickhouse-schema --on-cluster main")?)?);
+    let parse = |statement| server.sql(&format!("EXPLAIN AST {statement}"));
+    let trees = schema.split_terminator(";\n").map(parse).collect::<Result<String>>()?;
+    says(&trees, &["ReplicatedReplacingMergeTree", "Distributed"]);
+    Ok(())
+}
+
 #[test]
 fn settings_that_cannot_work_are_wrong_usage() -> Result<()> {
     let url = format!("127.0.0.1:{}/whodid", lab::process::free_port()?);

@@ -60,7 +60,12 @@ const QUESTIONS: &[&str] = &[
     "log --field metadata.labels",
     "log --user-agent KUBECTL/",
     "log --source-ip 127.0.0.1 --resource widgets",
+    "log -n odd",
+    "log role/o'b* -n odd",
+    r"log --user *\* --exclude-user *\ --name *\t*",
+    "log --user 100%_* --user-agent %_",
     "top",
+    "top -n odd --by user,name,user-agent",
     "top --by verb,resource,status",
     "top --by namespace,name",
     "top --by name-prefix --resource secrets,cm",
@@ -131,9 +136,10 @@ fn questions_get_the_same_answers(sources: &[&Source], gone: &Gone) -> Result<()
     Ok(())
 }
 
-fn odd_text_is_only_text(sources: &[&Source]) -> Result<()> {
+/// What each of these must find is known, so the database alone is asked.
+fn odd_text_is_only_text(database: &Source) -> Result<()> {
     let only = |name: &str, question: String| -> Result<()> {
-        let answer = same(sources, &question)?;
+        let answer = database.ask(&question)?;
         let users = each(&answer["records"], "/user/name");
         ensure!(!users.is_empty() && users.iter().all(|user| *user == name), "`{question}` found {users:?}");
         Ok(())
@@ -143,8 +149,7 @@ fn odd_text_is_only_text(sources: &[&Source]) -> Result<()> {
         only(name, format!("log -n odd|--user=*{name}*"))?;
         only(name, format!("log -n odd|--user-agent=1 <{}>", name.replace('\n', " ").to_ascii_uppercase()))?;
     }
-    only("o'brien", "log role/o'b* -n odd".into())?;
-    let rows = same(sources, "top -n odd --resource roles --by user,name,user-agent")?;
+    let rows = database.ask("top -n odd")?;
     assert!(ODD_NAMES.iter().all(|name| each(&rows["rows"], "/key/user").contains(name)), "{rows}");
     Ok(())
 }
@@ -226,7 +231,7 @@ fn stores_agents_and_the_database_give_the_same_answers() -> Result<()> {
     };
     let whole = during(format!("--since {since} --until {until}"));
     questions_get_the_same_answers(&whole.each_ref(), &gone)?;
-    odd_text_is_only_text(&whole.each_ref())?;
+    odd_text_is_only_text(&database.with(&format!("--until {until}")))?;
     let parts = ["log", "top --by resource", "changes"].map(String::from);
     for period in [format!("--until {middle}"), format!("--since {middle} --until {until}")] {
         all_agree(&during(period).each_ref(), &parts, |answer| size(answer) > 0)?;
