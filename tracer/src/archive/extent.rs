@@ -12,7 +12,7 @@ use crate::{
 /// Past this many, neighbouring gaps of one archive are joined.
 const MOST_GAPS: usize = 1000;
 /// How long a question waits for a capture to vouch for the moment at which it was put.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub const PATIENCE: Duration = Duration::from_secs(3);
 /// How long it waits for a capture that runs and has no stretch going on, as just after its start.
 const START_PATIENCE: Duration = Duration::from_millis(500);
 /// How often it looks meanwhile.
@@ -41,6 +41,9 @@ pub struct Extent {
     /// Its agent does not say how far it has vouched, so the stretches that go on end at a safe guess.
     #[serde(skip)]
     pub is_first_release: bool,
+    /// Its captures send so seldom that no question waits for them.
+    #[serde(skip)]
+    pub is_seldom_sent: bool,
     /// A database has the records of many stores, and none of them vouches for another. The fields above are their sum.
     #[serde(skip)]
     pub nodes: Vec<NodeExtent>,
@@ -58,9 +61,10 @@ pub struct NodeExtent {
 }
 
 impl Extent {
-    /// The extents of its stores: itself, unless it is a database's.
-    pub fn of_stores(&self) -> impl Iterator<Item = &Self> {
-        self.nodes.iter().map(|node| &node.extent).chain(self.nodes.is_empty().then_some(self))
+    /// The same, for a question that was put at `now` and has waited since.
+    pub fn as_of(mut self, now: Time) -> Self {
+        self.nodes.iter_mut().filter(|node| !node.has_left).for_each(|node| node.extent.now = now);
+        Self { now, ..self }
     }
 
     /// The node that wrote to it last.
@@ -77,7 +81,7 @@ impl Extent {
         let may_be_starting =
             self.is_written && self.stretches.iter().all(|stretch| stretch.end.is_some() && stretch.to < goal);
         let is_behind = !self.is_first_release && self.ongoing().any(|stretch| stretch.to < goal);
-        (is_behind && waited < PATIENCE) || (may_be_starting && waited < START_PATIENCE)
+        (is_behind && !self.is_seldom_sent && waited < PATIENCE) || (may_be_starting && waited < START_PATIENCE)
     }
 }
 

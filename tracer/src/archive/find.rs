@@ -171,8 +171,7 @@ impl Location {
             Some(context) if context.selected.proxy_folder().is_some() => ServerCount::NotAskedFor,
             Some(context) => count_servers(&context.cluster()?, recording_nodes(&archives)),
         };
-        // Another cluster's context says nothing of these records' namespace or types.
-        Ok((Archives { server_count, ..archives }, context.filter(|_| is_explicit || !is_foreign)))
+        Ok((Archives { server_count, ..archives }, context))
     }
 
     /// `--cluster-name` decides if it was given, and `otherwise` if not.

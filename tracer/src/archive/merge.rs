@@ -107,7 +107,7 @@ impl Member {
         let asked_at = self.extent.now;
         while self.extent.is_worth_waiting_for(until.unwrap_or(Time::MAX).min(asked_at), began.elapsed()) {
             thread::sleep(LOOK_AGAIN);
-            self.extent = Extent { now: asked_at, ..self.archive.extent()? };
+            self.extent = self.archive.extent()?.as_of(asked_at);
         }
         Ok(())
     }

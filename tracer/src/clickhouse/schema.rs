@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Client, Database, Parameters, Refusal, Rows};
 
@@ -81,10 +81,24 @@ pub struct Options {
 
 /// What a database has.
 pub struct Found {
-    /// It tells the table of records from one that has taken its place.
+    /// It tells these tables from any that have taken their place.
     pub table_id: String,
     /// How long records are kept, at least. `None` for ever.
     pub ttl: Option<Duration>,
+}
+
+struct Missing {
+    tables: Vec<&'static str>,
+    database: Database,
+}
+
+impl Missing {
+    fn error(&self, more: &str) -> anyhow::Error {
+        let (tables, database) = (self.tables.join(", "), &self.database);
+        anyhow!(
+            "whodid's tables are missing ({tables}), {more}. `whodid clickhouse-schema --database {database}` prints them for an administrator"
+        )
+    }
 }
 
 /// A row of `system.tables`.
@@ -171,14 +185,17 @@ fn check_server(client: &mut Client) -> Result<()> {
     Ok(())
 }
 
-/// `None` if a table is missing.
-fn find(client: &mut Client) -> Result<Option<Found>> {
+fn find(client: &mut Client) -> Result<Result<Found, Missing>> {
     let tables = match list(client) {
         Err(error) if error.is::<Refusal>() => return check_server(client).and(Err(error)),
         listed => listed?,
     };
     let table = |name: &str| tables.iter().find(|table| table.name == name);
-    let Some(records) = table("records") else { return Ok(None) };
+    let missing = Missing {
+        tables: TABLES.iter().rev().map(|own| own.name).filter(|name| table(name).is_none()).collect(),
+        database: client.endpoint.database.clone(),
+    };
+    let Some(records) = table("records") else { return Ok(Err(missing)) };
     match records.comment.strip_prefix(MARK).and_then(|version| version.parse::<u32>().ok()) {
         Some(VERSION) => {}
         Some(newer) if newer > VERSION => {
@@ -187,42 +204,29 @@ fn find(client: &mut Client) -> Result<Option<Found>> {
         _ => bail!("its table `records` is not marked as whodid's; name another database in the URL"),
     }
     let stored = table("records_local").unwrap_or(records);
-    let found = Found { table_id: stored.id.clone(), ttl: ttl_of(&stored.engine) };
-    Ok(TABLES.iter().all(|own| table(own.name).is_some()).then_some(found))
-}
-
-fn advice(database: &Database) -> String {
-    format!("`whodid clickhouse-schema --database {database}` prints them for an administrator")
+    let coverage = table("coverage").map_or("", |table| &table.id);
+    let found = Found { table_id: format!("{} {coverage}", stored.id), ttl: ttl_of(&stored.engine) };
+    Ok(if missing.tables.is_empty() { Ok(found) } else { Err(missing) })
 }
 
 /// For a reader.
 pub fn check(client: &mut Client) -> Result<Found> {
-    let database = client.endpoint.database.clone();
-    find(client)?.with_context(|| {
-        format!(
-            "whodid's tables are missing, or the user may not see them; check the URL's database. {}",
-            advice(&database)
-        )
-    })
+    find(client)?.map_err(|missing| missing.error("or the user may not see them; check the URL's database"))
 }
 
 /// For a writer. It creates what is missing.
 pub fn prepare(client: &mut Client) -> Result<Found> {
-    if let Some(found) = find(client)? {
-        return Ok(found);
-    }
+    let missing = match find(client)? {
+        Ok(found) => return Ok(found),
+        Err(missing) => missing,
+    };
     check_server(client)?;
-    let database = client.endpoint.database.clone();
-    let options = Options { database: database.clone(), ttl_days: DEFAULT_TTL_DAYS, on_cluster: None };
+    let options = Options { database: missing.database.clone(), ttl_days: DEFAULT_TTL_DAYS, on_cluster: None };
     for (index, statement) in options.statements().iter().enumerate() {
         match client.execute(statement) {
             Err(error) if error.downcast_ref().is_some_and(Refusal::is_for_lack_of_right) => {
                 // The first makes the database. A user may have the right to make tables in one that is there.
-                ensure!(
-                    index == 0,
-                    "whodid's tables are missing, and the user may not create them; {}",
-                    advice(&database)
-                );
+                ensure!(index == 0, missing.error("and the user may not create them"));
             }
             outcome => outcome?,
         }

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
@@ -31,8 +31,8 @@ const SIGNAL: &str = "clickhouse";
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The most records in one insert. The store also ends a portion at 1 MiB of its rows.
 const PORTION: u32 = 8192;
-/// How often the schema is looked at, since it may be migrated, or dropped and made anew.
-const CHECK_EVERY: Duration = Duration::from_secs(30);
+/// The tables may be dropped and made anew at any time. Coverage is sent only this soon after they were looked at.
+const CHECK_HOLDS: Duration = Duration::from_millis(500);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A failure that goes on is logged again after this long.
@@ -57,8 +57,6 @@ pub struct Exporter {
     /// It shrinks when the server, or a proxy before it, finds an insert too large.
     portion: u32,
     target: Option<Target>,
-    /// When the schema was last found good. `None` after a failure.
-    checked: Option<Instant>,
     pub sent: Sent,
 }
 
@@ -98,7 +96,6 @@ impl Exporter {
             encoder: Encoder::default(),
             portion: PORTION,
             target: None,
-            checked: None,
             sent: Sent::default(),
         })
     }
@@ -106,35 +103,27 @@ impl Exporter {
     /// Sends all that the store has now. After an error, the next call goes on from where this one got.
     pub fn catch_up(&mut self) -> Result<()> {
         let mut target = self.target.take();
-        let outcome = self.check(&mut target).and_then(|target| self.send_all(target));
+        let outcome = self.check(&mut target).and_then(|checked| self.send_all(target.insert(checked)));
         self.target = target;
-        if let Err(error) = &outcome {
-            self.checked = None;
-            if error.downcast_ref().is_some_and(Refusal::is_of_size) {
-                self.portion = self.portion.div_ceil(4);
-            }
+        if outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(Refusal::is_of_size)) {
+            self.portion = self.portion.div_ceil(4);
         }
         outcome.with_context(|| format!("cannot write to {}", self.client.endpoint))
     }
 
-    /// Looks at the schema, if that is due. Each table has a bookmark of its own, so a new one gets the whole store.
-    fn check<'a>(&mut self, target: &'a mut Option<Target>) -> Result<&'a mut Target> {
-        if self.checked.is_none_or(|checked| checked.elapsed() > CHECK_EVERY) {
-            let schema::Found { table_id, ttl } = schema::prepare(&mut self.client)?;
-            self.checked = Some(Instant::now());
-            target.take_if(|known| known.table_id != table_id);
-            target.get_or_insert_with(|| {
-                let hash = digest(&SHA256, format!("{} {table_id}", self.client.endpoint).as_bytes());
-                let name = format!("{SIGNAL}-{}", hex::encode(&hash.as_ref()[..8]));
-                let feed = Feed::from_the_beginning(&self.folder, &name, &self.node);
-                Target { table_id, ttl, feed, store: 0, stretches: HashMap::new(), resources: (0, 0) }
-            });
-        }
-        target.as_mut().context("its schema has not been checked")
+    /// Looks at the schema. Each set of tables has a bookmark of its own, so a new one gets the whole store.
+    fn check(&mut self, known: &mut Option<Target>) -> Result<Target> {
+        let schema::Found { table_id, ttl } = schema::prepare(&mut self.client)?;
+        Ok(known.take().filter(|known| known.table_id == table_id).unwrap_or_else(|| {
+            let hash = digest(&SHA256, format!("{} {table_id}", self.client.endpoint).as_bytes());
+            let name = format!("{SIGNAL}-{}", hex::encode(&hash.as_ref()[..8]));
+            let feed = Feed::from_the_beginning(&self.folder, &name, &self.node);
+            Target { table_id, ttl, feed, store: 0, stretches: HashMap::new(), resources: (0, 0) }
+        }))
     }
 
     fn send_all(&mut self, target: &mut Target) -> Result<()> {
-        let position = self.metrics.export_position(SIGNAL);
+        let (checked, position) = (Instant::now(), self.metrics.export_position(SIGNAL));
         let standing = target.feed.standing().context("cannot read the store")?;
         loop {
             let portion = target.feed.peek(self.portion).context("cannot read the store")?;
@@ -148,6 +137,9 @@ impl Exporter {
             }
             position.set(target.feed.position());
             if !portion.has_more || target.feed.position() >= standing.last_seq {
+                let is_same =
+                    checked.elapsed() < CHECK_HOLDS || schema::check(&mut self.client)?.table_id == target.table_id;
+                ensure!(is_same, "its tables were replaced while records were sent");
                 return self.vouch(target, standing);
             }
         }
@@ -161,7 +153,8 @@ impl Exporter {
         for (record, &seq) in portion.records.iter().zip(&portion.numbers) {
             if !record.is_activity() {
                 // Coverage goes as the store has it now.
-                gaps.extend(matches!(record, Record::Gap(_)).then(|| record.clone()));
+                gaps.extend(record.is_counted().then(|| record.clone()));
+                sent.records += u64::from(record.is_counted());
                 continue;
             }
             let Some(cluster) = record.cluster().or(self.unnamed.as_ref()) else {

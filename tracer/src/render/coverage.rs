@@ -44,7 +44,7 @@ pub fn limit(limit: &Limit) -> String {
             format!("the period has not begun by the clock of {node}, which says {:.0}; check both clocks", now.timestamp())
         }
         Limit::Behind { node, until } => format!(
-            "{node} has vouched only up to {}: a request from then is still open, or whodid is held up; ask again",
+            "{node} has vouched only up to {}: a request from then is still open, or whodid is held up or has yet to send the rest; ask again",
             clock(*until)
         ),
         Limit::OldAgent { node, until } => format!(

@@ -16,10 +16,10 @@ use self::{
     arrivals::Marks,
     conditions::Conditions,
     count::Count,
-    nodes::{NodeEvent, Nodes},
+    nodes::{NodeEvents, Nodes},
     scan::Scan,
 };
-use super::{Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, Tally, Type};
+use super::{Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, Tally, Type, extent::PATIENCE};
 use crate::{
     clickhouse::{
         Client, Parameters, Rows,
@@ -36,6 +36,8 @@ const PAGE_ROWS: usize = if cfg!(test) { 100 } else { 20_000 };
 /// [`Order::Newest`] looks at this many records.
 const LOOKED_AT_FOR_HINTS: usize = 10_000;
 const MOST_USERS: usize = 10_000;
+/// The server takes 128 KiB in one parameter.
+const NAMES_AT_ONCE: usize = 400;
 
 pub struct Fleet {
     client: Client,
@@ -48,7 +50,7 @@ pub struct Fleet {
     sending: Vec<i64>,
     /// How far they have been followed since.
     followed: Option<Marks>,
-    node_events: Option<Vec<NodeEvent>>,
+    node_events: Option<NodeEvents>,
     /// The answers that have further pages, by the numbers in their cursors.
     unfinished: HashMap<i64, Unfinished>,
     last_number: i64,
@@ -108,15 +110,16 @@ impl Fleet {
         Ok((entries, now))
     }
 
-    fn find_node_events(&mut self, nodes: &Nodes) -> Result<Vec<NodeEvent>> {
+    fn find_node_events(&mut self, nodes: &Nodes) -> Result<NodeEvents> {
         let names: Vec<_> = nodes.in_doubt().into_iter().map(Name::Is).collect();
-        if names.is_empty() {
-            return Ok(vec![]);
+        let mut events = NodeEvents::default();
+        for names in names.chunks(NAMES_AT_ONCE) {
+            let filter = Filter { types: vec![Type::new("", "nodes")], names: names.into(), ..Filter::default() };
+            let filter = filter.doing(&[Action::Created, Action::Deleted]);
+            let records = Scan::at_once(self.conditions(&filter)).all(&mut self.client, &filter)?;
+            records.iter().for_each(|record| events.add(record, &filter));
         }
-        let filter = Filter { types: vec![Type::new("", "nodes")], names, ..Filter::default() };
-        let filter = filter.doing(&[Action::Created, Action::Deleted]);
-        let records = Scan::at_once(self.conditions(&filter)).all(&mut self.client, &filter)?;
-        Ok(records.iter().flat_map(NodeEvent::all_in).collect())
+        Ok(events)
     }
 
     /// The matches among the period's latest records, oldest first.
@@ -165,9 +168,10 @@ impl Archive for Fleet {
         self.sending = entries.iter().filter(|own| nodes::is_going_on(own, now)).map(|own| own.sender.store).collect();
         self.sending.sort_unstable();
         self.sending.dedup();
+        let is_seldom_sent = entries.iter().any(|own| nodes::is_going_on(own, now) && own.sender.interval > PATIENCE);
         let nodes = Nodes::new(entries, now, self.ttl.map_or(Time(0), |ttl| now.minus(ttl)));
         let events = self.node_events.take().map_or_else(|| self.find_node_events(&nodes), Ok)?;
-        Ok(nodes.into_extent(self.node_events.insert(events)))
+        Ok(Extent { is_seldom_sent, ..nodes.into_extent(self.node_events.insert(events)) })
     }
 
     fn resources(&mut self) -> Result<Vec<Resource>> {

@@ -7,9 +7,9 @@ use std::{
 };
 
 use crate::{
-    archive::{Extent, NodeExtent, extent::merge_gaps},
+    archive::{Extent, Filter, NodeExtent, extent::merge_gaps},
     clickhouse::ledger::Entry,
-    record::{End, Gap, GapCause, Op, Record, Source, Stretch, Time},
+    record::{Effect, End, Gap, GapCause, Op, Record, Source, Stretch, Time},
 };
 
 /// A capture that has sent nothing for this long, and for so many of its intervals, no longer counts as going on.
@@ -17,12 +17,14 @@ const SILENCE: Duration = Duration::from_secs(15);
 const SILENT_INTERVALS: u32 = 5;
 const SILENT: &str = "nothing has reached ClickHouse from it, so its capture was stopped or cut off";
 
-/// When a Node object was created or removed.
-pub struct NodeEvent {
-    pub cluster: Arc<str>,
-    pub node: String,
-    pub op: Op,
-    pub time: Time,
+/// When Node objects were created and removed, by their names and in order of time.
+#[derive(Default)]
+pub struct NodeEvents(HashMap<String, Vec<NodeEvent>>);
+
+struct NodeEvent {
+    cluster: Arc<str>,
+    op: Op,
+    time: Time,
 }
 
 #[derive(Default)]
@@ -50,13 +52,14 @@ pub fn is_going_on(entry: &Entry, now: Time) -> bool {
     is_open && now.since(entry.received) <= SILENCE.max(entry.sender.interval.saturating_mul(SILENT_INTERVALS))
 }
 
-impl NodeEvent {
-    pub fn all_in(record: &Record) -> impl Iterator<Item = Self> {
-        let effects = record.effects().iter().filter(|own| own.object.has_type("", "nodes") && own.op != Op::Updated);
-        effects.filter_map(|effect| {
-            let (cluster, node) = (record.cluster()?.clone(), effect.object.name.clone());
-            Some(Self { cluster, node, op: effect.op, time: record.time() })
-        })
+impl NodeEvents {
+    /// `filter` selects some Nodes.
+    pub fn add(&mut self, record: &Record, filter: &Filter) {
+        for Effect { op, object, .. } in filter.selected_effects(record).filter(|effect| effect.op != Op::Updated) {
+            let event =
+                NodeEvent { cluster: record.cluster().cloned().unwrap_or_default(), op: *op, time: record.time() };
+            self.0.entry(object.name.clone()).or_default().push(event);
+        }
     }
 }
 
@@ -66,8 +69,8 @@ impl Node {
     }
 
     /// When the Node was created, if that is the first that is known of it. And when it left, if that is the last.
-    fn service(&self, name: &str, events: &[NodeEvent]) -> (Option<Time>, Option<Time>) {
-        let own = || events.iter().filter(|event| event.node == name && self.names.contains(&event.cluster));
+    fn service(&self, name: &str, events: &NodeEvents) -> (Option<Time>, Option<Time>) {
+        let own = || events.0.get(name).into_iter().flatten().filter(|event| self.names.contains(&event.cluster));
         let (Some(first), Some(last)) = (self.stretches.first(), self.stretches.last()) else { return (None, None) };
         let joined = own().next().filter(|event| event.op == Op::Created).map(|event| event.time.min(first.from));
         let vouched = self.stretches.iter().map(|stretch| stretch.to).max().unwrap_or(last.to);
@@ -152,8 +155,7 @@ impl Nodes {
         agents.filter_map(|((_, name, _), _)| name.as_deref().map(String::from)).collect()
     }
 
-    /// `events` are in order of time.
-    pub fn into_extent(self, events: &[NodeEvent]) -> Extent {
+    pub fn into_extent(self, events: &NodeEvents) -> Extent {
         let Self { nodes, now, kept_since, unreadable } = self;
         let mut whole = Extent { now, kept_since, unreadable, ..Extent::default() };
         for ((cluster, name, source), mut node) in nodes {
