@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use uuid::Uuid;
+
 use crate::record::Time;
 
 /// The times that a `Date` holds, which the order of the records goes by.
@@ -50,6 +52,12 @@ impl Parameters {
         };
         let items: Vec<_> = texts.into_iter().map(|text| quoted(text.as_ref())).collect();
         self.add("Array(String)", format!("[{}]", items.join(",")))
+    }
+
+    /// Gives the SQL that stands for an array of `ids`.
+    pub fn uuids(&mut self, ids: &[Uuid]) -> String {
+        let items: Vec<_> = ids.iter().map(|id| format!("'{id}'")).collect();
+        self.add("Array(UUID)", format!("[{}]", items.join(",")))
     }
 
     /// Gives the SQL that stands for an array of `numbers`.

@@ -29,7 +29,7 @@
     name String,
     is_named Bool COMMENT 'The request itself gave the name',
     method LowCardinality(String),
-    path String,
+    unusual_path String COMMENT 'Empty if the path follows from the columns above',
     query String,
     audit_id UUID COMMENT 'One that is no UUID is in rest',
     -- What came of it.
@@ -47,13 +47,13 @@
         resource LowCardinality(String),
         namespace LowCardinality(String),
         name String,
-        uid String,
+        uid UUID,
         resource_version String,
         after_micros Nullable(Int64),
         changes String,
         rest String
     ),
-    owner_uids Array(String),
+    owner_uids Array(UUID),
     rest String COMMENT 'JSON: the rarer fields',
     -- For whodid itself.
     is_simple Bool COMMENT 'It concerns no object but that of resource, namespace and name',

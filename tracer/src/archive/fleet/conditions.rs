@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use crate::{
     archive::{Filter, Name, Pattern},
-    clickhouse::{Parameters, row::REPLACED, time_literal},
+    clickhouse::{
+        Parameters,
+        row::{REPLACED, as_uuid},
+        time_literal,
+    },
     record::{Action, TEXT_BYTES},
 };
 
@@ -170,8 +174,13 @@ impl Conditions {
 
     fn and_deeds(&mut self, filter: &Filter) {
         if !filter.families.is_empty() {
-            let uids = self.parameters.texts(&filter.families);
-            self.and(format!("(hasAny(effects.uid, {uids}) OR hasAny(owner_uids, {uids}))"));
+            let uuids: Vec<_> = filter.families.iter().filter_map(|uid| as_uuid(uid)).collect();
+            let has_others = uuids.len() < filter.families.len();
+            let uuids = self.parameters.uuids(&uuids);
+            let columns = ["effects.uid", "owner_uids"].map(|column| format!("hasAny({column}, {uuids})"));
+            // Some aggregated servers make uids that are no UUIDs.
+            let others = r#"arrayExists(json -> match(json, '"uid":"[^"]'), effects.rest)"#;
+            self.and(any(columns.into_iter().chain(has_others.then(|| others.into()))));
         }
         if !filter.fields.is_empty() {
             let mut has = |word: &str| format!("position(json, {}) > 0", self.parameters.text(word));

@@ -38,9 +38,11 @@ struct Node {
     gaps: Vec<Gap>,
 }
 
-/// By cluster, node and source. A cluster's logs are together, under no node.
+/// A cluster, a node and a source. A cluster's logs are together, under no node.
+type Key = (Arc<str>, Option<Arc<str>>, Source);
+
 pub struct Nodes {
-    nodes: BTreeMap<(Arc<str>, Option<Arc<str>>, Source), Node>,
+    nodes: BTreeMap<Key, Node>,
     now: Time,
     /// The TTL has removed what is older.
     kept_since: Time,

@@ -26,6 +26,13 @@ const RECORDS: i64 = 1500;
 /// They span several days, and so several stretches of the table's order.
 const APART: i64 = 200 * SECOND;
 const ODD: [&str; 8] = ["it's", r"a\b", r"a\", "50%", "a_b", "tab\there\n", "{p0:String}", "Ünï\0\"x"];
+const UIDS: [&str; 5] = [
+    "",
+    "u1",
+    "6ba7b810-9dad-11d1-80b4-00c04fd430c8",
+    "6BA7B810-9DAD-11D1-80B4-00C04FD430C8",
+    "7ba7b810-9dad-11d1-80b4-00c04fd430c8",
+];
 const FIELDS: [&str; 4] = ["spec.replicas", "status.phase", r#"data["a.b"]"#, r#"data["a\"b"]"#];
 
 fn long_name(bytes: usize) -> String {
@@ -39,7 +46,8 @@ fn enrich_effect(dice: &mut Dice, effect: &mut Effect) {
     };
     effect.changes = dice.pick(&[None, Some(0), Some(2)]).map(|count| (0..count).map(|_| change(dice)).collect());
     effect.changes_cut = dice.one_in(6);
-    effect.owners = dice.few(|dice| Owner { uid: dice.pick(&["u1", "u3"]).into(), ..Owner::default() });
+    effect.owners = dice.few(|dice| Owner { uid: dice.pick(&UIDS).into(), ..Owner::default() });
+    effect.uid = dice.pick(&UIDS).into();
     effect.resource_version = dice.pick(&["", "17", "x"]).into();
     (effect.generation, effect.new_generation) = (dice.pick(&[None, Some(2)]), dice.one_in(5));
     effect.release_status = dice.pick(&["", "", "deployed"]).into();
@@ -50,7 +58,13 @@ fn enrich(dice: &mut Dice, request: &mut Request) {
     request.effects.iter_mut().flatten().for_each(|effect| enrich_effect(dice, effect));
     let id = Uuid::from_u128(request.time.0 as u128 * 0xabcdef).to_string();
     request.audit_id = dice.pick(&[String::new(), id.to_uppercase(), id, Uuid::nil().to_string()]);
-    (request.method, request.path) = ("PUT".into(), dice.pick(&ODD).into());
+    let usual = request
+        .object
+        .as_ref()
+        .map(|own| format!("/api/{}/namespaces/{}/{}/{}", own.version, own.namespace, own.resource, own.name));
+    let odd = dice.pick(&ODD).into();
+    (request.method, request.path) =
+        ("PUT".into(), dice.pick(&[usual.clone(), usual, Some(odd), None]).unwrap_or_default());
     (request.origin.pid, request.origin.server) = (dice.pick(&[None, Some(7)]), dice.pick(&[None, Some("s".into())]));
     request.client.port = dice.pick(&[None, Some(0), Some(443)]);
     if dice.one_in(5) {
@@ -111,6 +125,7 @@ fn question(dice: &mut Dice, times: &[Time]) -> Filter {
             filter.fields =
                 FieldPattern::try_from(dice.pick(&["data.a.b", "*", "status"]).to_owned()).into_iter().collect()
         }
+        6 => filter.families = vec![dice.pick(&UIDS[1..]).into()],
         _ => {}
     }
     filter
@@ -132,6 +147,9 @@ fn the_database_answers_as_the_rows_do() -> Result<()> {
     let all = all_pages(|after| local.records(&Filter::default(), by_time(after)))?;
     assert_eq!(server.number("SELECT count() FROM whodid.requests")?, all.len() as u64);
     assert!(server.number("SELECT count() FROM whodid.records")? > all.len() as u64 * 5 / 4);
+    let with_usual_paths =
+        "SELECT count() FROM whodid.requests WHERE unusual_path = '' AND NOT match(rest, 'noPath|noObject')";
+    assert!(server.number(with_usual_paths)? > 50);
     let times: Vec<_> = all.iter().map(Record::time).collect();
     let (questions, mut with_matches) = (120, 0);
     for number in 0..questions {

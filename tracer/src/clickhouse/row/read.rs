@@ -5,8 +5,9 @@ use std::sync::Arc;
 use ahash::HashMap;
 use anyhow::Result;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use uuid::Uuid;
 
-use super::{Identity, Rest, RestOfEffect};
+use super::{Identity, Rest, RestOfEffect, usual_steps};
 use crate::{
     clickhouse::Rows,
     record::{Client, Effect, Internal, ObjectKey, ObjectRef, Op, Origin, Record, Request, Time},
@@ -21,6 +22,13 @@ pub struct Decoder {
     identities: HashMap<Vec<u8>, Identity>,
     /// Some value of the current row made no sense. The row is read to its end all the same.
     is_damaged: bool,
+}
+
+/// Puts back a text that was stored as a UUID, if it was.
+fn restore(text: &mut String, id: Uuid) {
+    if !id.is_nil() {
+        *text = id.to_string();
+    }
 }
 
 impl Decoder {
@@ -58,22 +66,23 @@ impl Decoder {
         let certain = row.array(Rows::flag)?.into_iter().filter(|is_certain| *is_certain).count();
         let mut effects =
             row.array(|row| Ok(Effect::new(self.word(&row.text()?, Op::Updated), ObjectKey::default())))?;
-        let texts: [fn(&mut Effect) -> &mut String; 6] = [
+        let texts: [fn(&mut Effect) -> &mut String; 5] = [
             |effect| &mut effect.object.group,
             |effect| &mut effect.object.resource,
             |effect| &mut effect.object.namespace,
             |effect| &mut effect.object.name,
-            |effect| &mut effect.uid,
             |effect| &mut effect.resource_version,
         ];
         for field in texts {
             effects.iter_mut().zip(row.array(Rows::text)?).for_each(|(effect, text)| *field(effect) = text);
         }
+        let uids = row.array(Rows::uuid)?;
         let (delays, changes, rests) = (row.array(Rows::nullable)?, row.array(Rows::bytes)?, row.array(Rows::bytes)?);
         for (((effect, delay), changes), rest) in effects.iter_mut().zip(delays).zip(changes).zip(rests) {
             effect.time = delay.map(|delay| Time(time.0.wrapping_add(i64::from_le_bytes(delay))));
             effect.changes = self.json(&changes);
             RestOfEffect {
+                uid: effect.uid,
                 owners: effect.owners,
                 generation: effect.generation,
                 new_generation: effect.new_generation,
@@ -82,6 +91,9 @@ impl Decoder {
                 changes_cut: effect.changes_cut,
             } = self.json(&rest);
         }
+        effects.iter_mut().zip(uids).for_each(|(effect, uid)| restore(&mut effect.uid, uid));
+        let owners = effects.iter_mut().flat_map(|effect| &mut effect.owners);
+        owners.zip(row.array(Rows::uuid)?).for_each(|(owner, uid)| restore(&mut owner.uid, uid));
         let possible = effects.split_off(certain.min(effects.len()));
         Ok((effects, possible))
     }
@@ -113,27 +125,30 @@ impl Decoder {
         if !row.flag()? {
             object.name.clear();
         }
-        let (method, path, query, audit_uuid) = (row.text()?, row.text()?, row.text()?, row.uuid()?);
+        let (method, mut path, query, audit_uuid) = (row.text()?, row.text()?, row.text()?, row.uuid()?);
         let (status, duration_micros) =
             (row.nullable()?.map(u16::from_le_bytes), row.nullable()?.map(u64::from_le_bytes));
         #[rustfmt::skip]
         let Rest {
-            schema, folded, audit_id, dry_run, review, replaces, no_object, generate_name, candidates, forwarded_for,
+            schema, folded, mut audit_id, dry_run, review, replaces, no_object, no_path, generate_name, candidates, forwarded_for,
             kubectl_command, kubectl_session, traceparent, mutated_by, refusal, effects_unknown, truncated,
         } = self.json(&row.bytes()?);
+        restore(&mut audit_id, audit_uuid);
+        if path.is_empty() && !no_object && !no_path {
+            path.extend(usual_steps(&object, &verb).flat_map(|step| ["/", step]));
+        }
         let (effects, possible_effects) = self.effects(row, time)?;
         #[rustfmt::skip]
         let record = match kind.as_str() {
             "internal" => Record::Internal(Internal { schema, id, time, origin, effects, possible_effects, truncated }),
             "request" => Record::Request(Request {
-                audit_id: if audit_uuid.is_nil() { audit_id } else { audit_uuid.to_string() },
                 object: (!no_object).then_some(ObjectRef { generate_name, ..object }),
                 effects: (!effects_unknown).then_some(effects),
                 client: Client {
                     address, port, user_agent, forwarded_for, kubectl_command, kubectl_session, traceparent, field_manager,
                 },
                 schema, id, time, duration_micros, folded, origin, method, path, query, verb, dry_run, status, review,
-                replaces, user, impersonated, candidates, client_cert, mutated_by, refusal, possible_effects, truncated,
+                audit_id, replaces, user, impersonated, candidates, client_cert, mutated_by, refusal, possible_effects, truncated,
             }),
             _ => return Ok(None),
         };

@@ -5,13 +5,12 @@ use std::{io::Write, sync::Arc};
 use ahash::HashMap;
 use anyhow::Result;
 use serde::Serialize;
-use uuid::Uuid;
 
-use super::{DERIVED, Identity, OF_RECORD, REPLACED, Rest, RestOfEffect, is_default};
+use super::{DERIVED, Identity, OF_RECORD, REPLACED, Rest, RestOfEffect, as_uuid, is_default, usual_steps};
 use crate::{
     clickhouse::{Client, binary::Writer},
     k8s,
-    record::{self, Effect, Internal, ObjectKey, Record, Request, User},
+    record::{self, Effect, Internal, ObjectKey, Owner, Record, Request, User},
     store::shape,
 };
 
@@ -82,7 +81,7 @@ impl Caller {
         let mut row = Writer(&mut columns);
         row.text(name.unwrap_or_default());
         row.text(impersonated.map_or("", User::person_or_name));
-        row.text(users().filter_map(User::person).last().or(name).unwrap_or_default());
+        row.text(users().filter_map(User::person).next_back().or(name).unwrap_or_default());
         row.length(users().flat_map(User::names).count());
         users().flat_map(User::names).for_each(|name| row.text(name));
         row.text(user.and_then(User::pod).unwrap_or_default());
@@ -101,18 +100,24 @@ fn write_json(row: &mut Writer, room: &mut Vec<u8>, value: Option<&impl Serializ
     row.text(room);
 }
 
-/// `None` unless the text is just how that UUID is written.
-fn canonical_uuid(text: &str) -> Option<Uuid> {
-    let id = Uuid::try_parse(text).ok()?;
-    (!id.is_nil() && id.hyphenated().encode_lower(&mut Uuid::encode_buffer()) == text).then_some(id)
+fn unless_uuid(text: &str) -> String {
+    if as_uuid(text).is_some() { String::new() } else { text.into() }
+}
+
+fn has_usual_path(Request { object, verb, path, .. }: &Request) -> bool {
+    let step_over = |rest: &'_ str, step: &str| Some(rest.strip_prefix('/')?.strip_prefix(step)?.len());
+    let left = |object| {
+        usual_steps(object, verb).try_fold(path.len(), |left, step| step_over(&path[path.len() - left..], step))
+    };
+    object.as_ref().and_then(left) == Some(0)
 }
 
 /// The patterns name every field, so that no new one is missed.
-fn rest_of(request: &Request, has_audit_uuid: bool) -> Rest {
+fn rest_of(request: &Request) -> Rest {
     #[rustfmt::skip]
     let Request {
         schema, folded, audit_id, dry_run, review, replaces, object, candidates, client, mutated_by, refusal, effects,
-        truncated, id: _, time: _, duration_micros: _, origin: _, method: _, path: _, query: _, verb: _, status: _,
+        truncated, id: _, time: _, duration_micros: _, origin: _, method: _, path, query: _, verb: _, status: _,
         user: _, impersonated: _, client_cert: _, possible_effects: _,
     } = request;
     #[rustfmt::skip]
@@ -122,11 +127,12 @@ fn rest_of(request: &Request, has_audit_uuid: bool) -> Rest {
     Rest {
         schema: *schema,
         folded: *folded,
-        audit_id: if has_audit_uuid { String::new() } else { audit_id.clone() },
+        audit_id: unless_uuid(audit_id),
         dry_run: *dry_run,
         review: *review,
         replaces: *replaces,
         no_object: object.is_none(),
+        no_path: object.is_some() && path.is_empty(),
         generate_name: object.as_ref().map(|object| object.generate_name.clone()).unwrap_or_default(),
         candidates: candidates.clone(),
         forwarded_for: forwarded_for.clone(),
@@ -143,11 +149,12 @@ fn rest_of(request: &Request, has_audit_uuid: bool) -> Rest {
 fn rest_of_effect(effect: &Effect) -> RestOfEffect {
     #[rustfmt::skip]
     let Effect {
-        owners, generation, new_generation, was_terminating, release_status, changes_cut,
-        op: _, object: _, resource_version: _, time: _, uid: _, changes: _,
+        uid, owners, generation, new_generation, was_terminating, release_status, changes_cut,
+        op: _, object: _, resource_version: _, time: _, changes: _,
     } = effect;
     RestOfEffect {
-        owners: owners.clone(),
+        uid: unless_uuid(uid),
+        owners: owners.iter().map(|owner| Owner { uid: unless_uuid(&owner.uid), ..owner.clone() }).collect(),
         generation: *generation,
         new_generation: *new_generation,
         was_terminating: *was_terminating,
@@ -156,7 +163,7 @@ fn rest_of_effect(effect: &Effect) -> RestOfEffect {
     }
 }
 
-/// The arrays of `effects`, one after the other, and `owner_uids`.
+/// The arrays from `effects.is_certain` to `effects.action`.
 fn write_effects(row: &mut Writer, room: &mut Vec<u8>, record: &Record) {
     let (certain, count) = (record.effects().len(), record.all_effects().count());
     let mut array = |write: &mut dyn FnMut(&mut Writer, &Effect, bool)| {
@@ -169,19 +176,19 @@ fn write_effects(row: &mut Writer, room: &mut Vec<u8>, record: &Record) {
     array(&mut |row, effect, _| row.text(&effect.object.resource));
     array(&mut |row, effect, _| row.text(&effect.object.namespace));
     array(&mut |row, effect, _| row.text(&effect.object.name));
-    array(&mut |row, effect, _| row.text(&effect.uid));
     array(&mut |row, effect, _| row.text(&effect.resource_version));
+    array(&mut |row, effect, _| row.uuid(as_uuid(&effect.uid).unwrap_or_default()));
     array(&mut |row, effect, _| {
         row.nullable(effect.time.map(|time| time.0.wrapping_sub(record.time().0).to_le_bytes()))
     });
     array(&mut |row, effect, _| write_json(row, room, effect.changes.as_ref()));
     array(&mut |row, effect, _| write_json(row, room, Some(&rest_of_effect(effect)).filter(|own| !is_default(*own))));
-    array(&mut |row, effect, is_certain| {
-        row.text(if is_certain { record.verdict_of(effect).action.word() } else { "" })
-    });
     let owners = || record.all_effects().flat_map(|effect| &effect.owners);
     row.length(owners().count());
-    owners().for_each(|owner| row.text(&owner.uid));
+    owners().for_each(|owner| row.uuid(as_uuid(&owner.uid).unwrap_or_default()));
+    row.length(count);
+    record.effects().iter().for_each(|effect| row.text(record.verdict_of(effect).action.word()));
+    record.possible_effects().iter().for_each(|_| row.text(""));
 }
 
 fn address_of<T>(part: &Option<Arc<T>>) -> usize {
@@ -254,12 +261,12 @@ impl Encoder {
         [&client.user_agent, &client.field_manager, request.verb.as_str()].iter().for_each(|text| row.text(text));
         [group, api_version, resource, subresource, namespace, name].iter().for_each(|text| row.text(text));
         row.flag(object.as_ref().is_some_and(|own| !own.name.is_empty()));
-        [&request.method, &request.path, &request.query].iter().for_each(|text| row.text(text));
-        let audit_uuid = canonical_uuid(&request.audit_id);
-        row.uuid(audit_uuid.unwrap_or_default());
+        let path = if has_usual_path(request) { "" } else { &request.path };
+        [&request.method, path, &request.query].iter().for_each(|text| row.text(text));
+        row.uuid(as_uuid(&request.audit_id).unwrap_or_default());
         row.nullable(request.status.map(u16::to_le_bytes));
         row.nullable(request.duration_micros.map(u64::to_le_bytes));
-        write_json(row, room, Some(&rest_of(request, audit_uuid.is_some())).filter(|own| !is_default(*own)));
+        write_json(row, room, Some(&rest_of(request)).filter(|own| !is_default(*own)));
         write_effects(row, room, record);
 
         row.0.extend_from_slice(&caller.columns);

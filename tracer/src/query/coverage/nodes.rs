@@ -35,7 +35,10 @@ impl Assessment<'_> {
             return;
         } else if *has_left && extent.now < from {
             // With no start given, the answer has its records all the same.
-            return self.scope.filter.since.is_none().then(|| self.add_server(first)).unwrap_or_default();
+            if self.scope.filter.since.is_none() {
+                self.add_server(first);
+            }
+            return;
         }
         let (gaps, limits) = (self.coverage.gaps.len(), self.coverage.limits.len());
         self.add_archive(archive.into(), extent);
