@@ -141,7 +141,9 @@ fn a_database_in_trouble_holds_nothing_up_and_loses_nothing() -> Result<()> {
         // Readers are still served, and are told that the capture is not heard.
         let answer = database.ask("secret/s")?;
         assert!(is_behind(&answer) || answer["coverage"]["gaps"][0]["ongoing"] == true, "{answer}");
+        let recoveries = lines_with("takes records again");
         server.set(Fault::None)?;
+        wait_until("word that it works", || Ok(lines_with("takes records again") > recoveries))?;
         caught_up(&sent)?;
         assert_eq!(lines_with(cause), 1, "{}", scene.capture.process.log());
     }
@@ -154,20 +156,15 @@ fn a_database_in_trouble_holds_nothing_up_and_loses_nothing() -> Result<()> {
     caught_up(&sent)?;
     has_all_once(&server, &store, &sent)?;
 
-    server.sql("DROP DATABASE whodid SYNC")?;
-    sent.push(write()?);
-    let filled = "SELECT count() FROM whodid.requests WHERE resource = 'secrets'";
-    wait_until("the new database", || Ok(server.number(filled).is_ok_and(|count| count == sent.len() as u64)))?;
-    has_all_once(&server, &store, &sent)?;
-
-    // Another makes the tables anew between two rounds, so no insert fails. No coverage may vouch for what they lack.
-    scene.capture.process.signal(Signal::STOP)?;
-    server.sql("DROP DATABASE whodid SYNC")?;
-    let schema = output(&mut whodid("clickhouse-schema")?)?;
-    schema.split_terminator(";\n").try_for_each(|statement| server.sql(statement).map(drop))?;
-    scene.capture.process.signal(Signal::CONT)?;
-    has_begun(&server, "whodid", "cp-1")?;
-    has_all_once(&server, &store, &sent)?;
+    // If another has made the tables anew, no insert fails. No coverage may then vouch for records that they lack.
+    for made_by_another in [String::new(), output(&mut whodid("clickhouse-schema")?)?] {
+        scene.capture.process.signal(Signal::STOP)?;
+        server.sql("DROP DATABASE whodid SYNC")?;
+        made_by_another.split_terminator(";\n").try_for_each(|statement| server.sql(statement).map(drop))?;
+        scene.capture.process.signal(Signal::CONT)?;
+        has_begun(&server, "whodid", "cp-1")?;
+        has_all_once(&server, &store, &sent)?;
+    }
 
     // It stops when asked, though its last records cannot be sent.
     server.set(Fault::Hang)?;

@@ -13,7 +13,7 @@ use lab::{
 use serde_json::{Value, json};
 
 use super::{
-    Source, answer, difference, each, fails, now,
+    Source, answer, difference, each, fails,
     workload::{self, CONTROLLERS, Door},
 };
 use crate::checks::{refused, says};
@@ -37,7 +37,8 @@ fn live(name: &'static str, database: &Source) -> Result<Member> {
     let gone = workload::stories(&door, &door)?;
     Door { prefix: "", ..door }.person("roamer")?.post(SECRETS, &secret("visited"))?.ok()?;
 
-    let (store, until) = (Source::store(&agent.data_dir), now());
+    let store = Source::store(&agent.data_dir);
+    let until = store.vouched_now()?;
     let stories = [
         ("secret/app-secret".into(), format!("{name}-remover")),
         (format!("pod/{}", gone.scaled_away), format!("after {name}-scaler scaled deployment web from 2 to 0")),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use lab::{
     audit::text,
     backend::EchoServer,
@@ -184,6 +184,19 @@ fn the_page_shows_the_same(cluster: &Cluster, sources: [&Source; 2], period: &st
     Ok(())
 }
 
+fn the_documented_sql_runs(server: &ClickHouse) -> Result<()> {
+    let page = fs::read_to_string(lab::workspace().join("docs/clickhouse.md"))?.replace("FROM whodid.", "FROM parity.");
+    let blocks = page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let recipes = blocks.flat_map(|block| block.split(";\n")).filter(|statement| statement.contains("FROM parity."));
+    let [deleters, refusals, silent] = &recipes.map(|sql| server.sql(sql)).collect::<Result<Vec<_>>>()?[..] else {
+        bail!("there should be three recipes");
+    };
+    assert!(deleters.contains("\tprod\tremover\tshop\tapp-secret\n"), "{deleters}");
+    assert!(refusals.contains("\tprod\t"), "{refusals}");
+    assert_eq!(silent, "");
+    Ok(())
+}
+
 fn new_records_are_followed(cluster: &Cluster, second: &ApiServer, stores: &Source, database: &Source) -> Result<()> {
     let (file, mut sent) = (cluster.base.fresh_path("followed"), vec![]);
     let mut write = |server: &ApiServer| -> Result<usize> {
@@ -240,5 +253,6 @@ fn stores_agents_and_the_database_give_the_same_answers() -> Result<()> {
     assert!(after["lastWrite"].is_object() && after["coverage"]["complete"] == true, "{after}");
 
     the_page_shows_the_same(&cluster, [&stores, &database], &format!("since={since}&until={until}"), &gone)?;
+    the_documented_sql_runs(&server)?;
     new_records_are_followed(&cluster, &second, &stores, &database)
 }
