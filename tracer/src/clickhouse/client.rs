@@ -30,6 +30,8 @@ use crate::tls;
 const ANSWER_IN_MEMORY: usize = 16 << 20;
 /// Longer parameters go into the body, since proxies limit a URL.
 const PARAMETERS_IN_URL: usize = 4000;
+/// For a shorter insert, setting gzip up costs more than all else.
+const WORTH_PACKING: usize = 4096;
 const MOST_ERROR_BYTES: u64 = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// An insert is answered once it is stored, on every shard. The server joins the small inserts of many agents.
@@ -147,10 +149,14 @@ impl Client {
     pub fn insert(&mut self, table: &str, columns: &str, rows: &[u8]) -> Result<()> {
         let sql = format!("INSERT INTO {table} ({columns}) FORMAT RowBinary");
         let arguments = [("query", sql.as_str())].into_iter().chain(INSERT_SETTINGS);
+        let arguments = encode(Some(&self.endpoint.database), arguments);
+        if rows.len() < WORTH_PACKING {
+            return self.send(&Call { arguments, header: None, body: Bytes::copy_from_slice(rows) }).map(drop);
+        }
         let mut packed = GzEncoder::new(vec![], Compression::fast());
         packed.write_all(rows)?;
         let call = Call {
-            arguments: encode(Some(&self.endpoint.database), arguments),
+            arguments,
             header: Some((header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))),
             body: packed.finish()?.into(),
         };

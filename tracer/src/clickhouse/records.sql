@@ -1,4 +1,4 @@
-    time DateTime64(6, 'UTC') CODEC(Delta, ZSTD) COMMENT 'When the request arrived',
+    time DateTime64(6, 'UTC') CODEC(T64, ZSTD) COMMENT 'When the request arrived',
     id UUID,
     kind LowCardinality(String) COMMENT 'request, or internal for a write with no request behind it',
     cluster LowCardinality(String),
@@ -58,6 +58,6 @@
     -- For whodid itself.
     is_simple Bool COMMENT 'It concerns no object but that of resource, namespace and name',
     shape LowCardinality(String) COMMENT 'What it did, without who, when and to which object',
-    store Int64 CODEC(Delta, ZSTD),
-    seq Int64 CODEC(Delta, ZSTD) COMMENT 'Its number in that store',
+    store Int64,
+    seq Int64 CODEC(T64, ZSTD) COMMENT 'Its number in that store',
     version UInt8 COMMENT '0 with no status, 1 with one, 2 once another record has taken its place'

@@ -68,7 +68,7 @@ const TABLES: [Table; 3] = [
 PRIMARY KEY (cluster, toDate(time), is_simple, resource, namespace, name)
 ORDER BY (cluster, toDate(time), is_simple, resource, namespace, name, time, id)
 TTL toDateTime(time) + INTERVAL {days} DAY
-SETTINGS default_compression_codec = 'ZSTD(1)', index_granularity = 2048, ttl_only_drop_parts = 1",
+SETTINGS default_compression_codec = 'ZSTD(3)', index_granularity = 2048, ttl_only_drop_parts = 1",
     },
 ];
 

@@ -37,7 +37,9 @@ pub fn receiver() -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let endpoint = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
-        listener.incoming().flatten().map(BufReader::new).for_each(|mut socket| while answer(&mut socket).is_ok() {})
+        for mut socket in listener.incoming().flatten().map(BufReader::new) {
+            thread::spawn(move || while answer(&mut socket).is_ok() {});
+        }
     });
     Ok(endpoint)
 }

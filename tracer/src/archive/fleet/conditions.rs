@@ -10,7 +10,7 @@ use crate::{
         row::{REPLACED, as_uuid},
         time_literal,
     },
-    record::{Action, TEXT_BYTES},
+    record::{Action, TEXT_BYTES, Verb},
 };
 
 /// A period's records are looked for from this long before it. The server itself ends a request after a minute.
@@ -166,6 +166,10 @@ impl Conditions {
             let mut patterns = as_patterns(&filter.names);
             patterns.extend(takes_none.then(|| Pattern::Is(String::new())));
             add(self.texts(&patterns), "name", takes_none.then_some("NOT is_named"));
+        }
+        if filter.names.contains(&Name::Missing) {
+            let writes = self.parameters.texts(Verb::WRITES.iter().map(Verb::as_str));
+            self.and(format!("(verb IN {writes} OR notEmpty(effects.op))"));
         }
         if simple.len() > 1 {
             self.and(any([simple.join(" AND "), other.join(" AND ")]));

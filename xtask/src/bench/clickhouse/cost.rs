@@ -19,7 +19,7 @@ use super::fleet;
 use crate::bench::{export::receiver, median, thread_cpu};
 
 /// How many records come in a second, and for how many seconds. The seconds pass with no waiting.
-const LOADS: [(usize, usize); 3] = [(20, 200), (500, 40), (40_000, 1)];
+const LOADS: [(usize, usize); 3] = [(20, 50), (500, 20), (40_000, 1)];
 /// OTLP sends four times a second, and ClickHouse's export once.
 const QUARTERS: usize = 4;
 const COMPRESSIONS: [&str; 2] = ["none", "gzip"];
