@@ -4,6 +4,7 @@ mod access;
 mod delivery;
 mod fleet;
 mod imports;
+mod losses;
 mod nodes;
 mod parity;
 mod replaced;

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use lab::clickhouse::ClickHouse;
+use lab::{clickhouse::ClickHouse, needs_python};
 use serde_json::json;
 use strum::VariantArray;
 use uuid::Uuid;
@@ -14,7 +14,7 @@ use crate::{
         dice::{Dice, SECOND, all_pages, sums},
         local::Local,
     },
-    clickhouse::Endpoint,
+    clickhouse::{Endpoint, schema},
     export::clickhouse::{Config, Exporter},
     metrics::Metrics,
     pipeline::{Batch, Sink},
@@ -131,9 +131,8 @@ fn question(dice: &mut Dice, times: &[Time]) -> Filter {
     filter
 }
 
-#[test]
-fn the_database_answers_as_the_rows_do() -> Result<()> {
-    let (server, folder, dice) = (ClickHouse::start()?, tempfile::tempdir()?, &mut Dice(0x9e37_79b9));
+fn compare(server: &ClickHouse, dice: &mut Dice, questions: usize) -> Result<()> {
+    let folder = tempfile::tempdir()?;
     let config = Config { endpoint: Endpoint::new(&server.url("whodid"), |_| None)?, interval: Duration::ZERO };
     let exporter = || Exporter::new(&config, folder.path(), &"n".into(), &Metrics::default());
     // Repeats and replaced records then stay in the table, for queries to deal with.
@@ -151,7 +150,7 @@ fn the_database_answers_as_the_rows_do() -> Result<()> {
         "SELECT count() FROM whodid.requests WHERE unusual_path = '' AND NOT match(rest, 'noPath|noObject')";
     assert!(server.number(with_usual_paths)? > 50);
     let times: Vec<_> = all.iter().map(Record::time).collect();
-    let (questions, mut with_matches) = (120, 0);
+    let mut with_matches = 0;
     for number in 0..questions {
         let filter = if number == 0 { Filter::default() } else { question(dice, &times) };
         let matches: Vec<_> = all.iter().filter(|record| filter.matches(record)).collect();
@@ -171,4 +170,29 @@ fn the_database_answers_as_the_rows_do() -> Result<()> {
     }
     assert!(with_matches > questions / 2, "only {with_matches} questions had an answer");
     Ok(())
+}
+
+#[test]
+fn the_database_answers_as_the_rows_do() -> Result<()> {
+    needs_python!();
+    compare(&ClickHouse::start()?, &mut Dice(0x9e37_79b9), 120)
+}
+
+#[test]
+fn distributed_tables_answer_as_the_rows_do() -> Result<()> {
+    needs_python!();
+    let server = ClickHouse::start()?;
+    let options = schema::Options { database: "whodid".parse()?, ttl_days: 30, on_cluster: Some("lab".parse()?) };
+    for statement in options.statements() {
+        server.sql(&format!("EXPLAIN AST {statement}"))?;
+        // With no Keeper, there are no statements on a cluster and no replicas.
+        let mut plain = statement.replace(" ON CLUSTER `lab`", "");
+        if let Some((start, end)) = plain.find("Replicated").zip(plain.find("'{replica}', ")) {
+            plain.replace_range(start..end + "'{replica}', ".len(), "ReplacingMergeTree(");
+        }
+        server.sql(&plain)?;
+    }
+    let mut client = Client::new(&Endpoint::new(&server.url("whodid"), |_| None)?, Duration::from_secs(60))?;
+    assert_eq!(schema::check(&mut client)?.ttl, Some(Duration::from_secs(30 * 86_400)));
+    compare(&server, &mut Dice(0x7f4a_7c15), 30)
 }
