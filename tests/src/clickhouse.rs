@@ -32,6 +32,8 @@ pub enum Fault {
     ReadOnlyReplica,
     /// Inserts get code 252.
     TooManyParts,
+    /// Inserts get 200 and some text, and are not stored.
+    Intercepted,
     /// A request with a body of over 8 KiB gets 413.
     SmallBodies,
     /// Inserts into this table are stored, and the connection closes with no answer.
@@ -125,6 +127,7 @@ impl ClickHouse {
             Fault::ReadOnly => "readonly",
             Fault::ReadOnlyReplica => "readonly-replica",
             Fault::TooManyParts => "too-many-parts",
+            Fault::Intercepted => "intercepted",
             Fault::SmallBodies => "small-bodies",
             Fault::Unanswered(table) => &format!("unanswered {table}"),
         };

@@ -66,11 +66,7 @@ impl Aliases {
         if captures.iter().all(|capture| capture.origin.cluster.is_none()) && of_logs.any(|other| other != recorded) {
             return Some(UNNAMED.into());
         }
-        let given: Vec<_> = self
-            .given
-            .range((recorded.clone(), Arc::default())..)
-            .take_while(|(authority, _)| authority == recorded)
-            .collect();
+        let given: Vec<_> = self.given.iter().filter(|(authority, _)| authority == recorded).collect();
         Some(if let [(_, name)] = given[..] { name.clone() } else { recorded.clone() })
     }
 }

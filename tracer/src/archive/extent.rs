@@ -41,9 +41,9 @@ pub struct Extent {
     /// Its agent does not say how far it has vouched, so the stretches that go on end at a safe guess.
     #[serde(skip)]
     pub is_first_release: bool,
-    /// Its captures send so seldom that no question waits for them.
+    /// How long a question waits for its captures, if not as long as for a store's.
     #[serde(skip)]
-    pub is_seldom_sent: bool,
+    pub patience: Option<Duration>,
     /// A database has the records of many stores, and none of them vouches for another. The fields above are their sum.
     #[serde(skip)]
     pub nodes: Vec<NodeExtent>,
@@ -81,7 +81,7 @@ impl Extent {
         let may_be_starting =
             self.is_written && self.stretches.iter().all(|stretch| stretch.end.is_some() && stretch.to < goal);
         let is_behind = !self.is_first_release && self.ongoing().any(|stretch| stretch.to < goal);
-        (is_behind && !self.is_seldom_sent && waited < PATIENCE) || (may_be_starting && waited < START_PATIENCE)
+        (is_behind && waited < self.patience.unwrap_or(PATIENCE)) || (may_be_starting && waited < START_PATIENCE)
     }
 }
 

@@ -163,15 +163,15 @@ impl Location {
         let context = if is_explicit { self.context()? } else { self.context().ok().flatten() };
         let authorities = context.as_ref().map(|context| context.selected.authorities()).unwrap_or_default();
         let wish = Wish { names: &self.clusters, authorities: &authorities, is_explicit, breadth: self.breadth };
-        let archives = fleet::open(endpoint, self.kubeconfig.request_timeout, &wish, until)?;
-        let is_foreign = archives.members.iter().any(|member| member.holds(&authorities) == Some(false));
-        let server_count = match context.as_ref().filter(|_| is_explicit && archives.clusters.len() == 1) {
-            None => ServerCount::NotAskedFor,
-            Some(_) if is_foreign => ServerCount::OtherCluster,
-            Some(context) if context.selected.proxy_folder().is_some() => ServerCount::NotAskedFor,
-            Some(context) => count_servers(&context.cluster()?, recording_nodes(&archives)),
-        };
-        Ok((Archives { server_count, ..archives }, context))
+        let mut archives = fleet::open(endpoint, self.kubeconfig.request_timeout, &wish, until)?;
+        let is_one_cluster =
+            archives.clusters.len() == 1 && !matches!(archives.server_count, ServerCount::OtherCluster);
+        if let Some(context) =
+            context.as_ref().filter(|own| is_explicit && is_one_cluster && own.selected.proxy_folder().is_none())
+        {
+            archives.server_count = count_servers(&context.cluster()?, recording_nodes(&archives));
+        }
+        Ok((archives, context))
     }
 
     /// `--cluster-name` decides if it was given, and `otherwise` if not.

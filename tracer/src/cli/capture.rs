@@ -91,7 +91,7 @@ struct ClickHouseArgs {
     #[arg(long, value_name = "URL")]
     clickhouse: Option<String>,
     /// How often to send what is new
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = values::duration, requires = "clickhouse")]
     clickhouse_interval: Duration,
 }
 

@@ -169,7 +169,7 @@ fn send(endpoint: Endpoint, folder: &Path) -> Result<()> {
     }
     ensure!(
         unnamed == 0,
-        "{} left out, since a database of many clusters needs each record's cluster; import the log with --cluster-name, into a new --data-dir",
+        "{} left out, since a database of many clusters needs each record's cluster; import their log again with --cluster-name",
         count(unnamed, "record")
     );
     Ok(())

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, header};
@@ -142,7 +142,7 @@ impl Client {
 
     /// For a statement that names its database, and has no answer.
     pub(super) fn execute(&mut self, sql: &str) -> Result<()> {
-        self.send(&Call { arguments: encode(None, []), header: None, body: sql.to_owned().into() }).map(drop)
+        self.command(&Call { arguments: encode(None, []), header: None, body: sql.to_owned().into() })
     }
 
     /// `rows` are RowBinary.
@@ -151,7 +151,7 @@ impl Client {
         let arguments = [("query", sql.as_str())].into_iter().chain(INSERT_SETTINGS);
         let arguments = encode(Some(&self.endpoint.database), arguments);
         if rows.len() < WORTH_PACKING {
-            return self.send(&Call { arguments, header: None, body: Bytes::copy_from_slice(rows) }).map(drop);
+            return self.command(&Call { arguments, header: None, body: Bytes::copy_from_slice(rows) });
         }
         let mut packed = GzEncoder::new(vec![], Compression::fast());
         packed.write_all(rows)?;
@@ -160,7 +160,16 @@ impl Client {
             header: Some((header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))),
             body: packed.finish()?.into(),
         };
-        self.send(&call).map(drop)
+        self.command(&call)
+    }
+
+    /// A proxy's own page may come with the status 200, and must not count as the database's word.
+    fn command(&mut self, call: &Call) -> Result<()> {
+        ensure!(
+            !self.send(call)?.has_more()?,
+            "something other than ClickHouse has answered; check any proxy before it"
+        );
+        Ok(())
     }
 
     fn send(&mut self, call: &Call) -> Result<Rows> {
@@ -197,7 +206,8 @@ impl Client {
         answer.rewind()?;
         let rows = unpack(&head.headers, answer);
         let code = head.headers.get("x-clickhouse-exception-code").and_then(|code| code.to_str().ok()?.parse().ok());
-        if head.status.is_success() && code.is_none() {
+        let is_page = head.headers.get(header::CONTENT_TYPE).is_some_and(|ty| ty.as_bytes().starts_with(b"text/html"));
+        if head.status.is_success() && code.is_none() && !is_page {
             return Ok(rows);
         }
         let mut text = vec![];

@@ -86,7 +86,7 @@ fn split(url: &str) -> Result<(Uri, Database)> {
     let (path, name) = named.as_deref().map_or(("/", url.path().trim_matches('/')), |name| (url.path(), name));
     let database = if name.is_empty() { Ok(Database::default()) } else { name.parse() };
     let base = Uri::builder().scheme(scheme).authority(authority.clone()).path_and_query(path).build()?;
-    Ok((base, database.context("--clickhouse has a bad database")?))
+    Ok((base, database.context("--clickhouse has a bad database (after a proxy's path, name it with ?database=NAME)")?))
 }
 
 impl Endpoint {

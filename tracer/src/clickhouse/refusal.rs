@@ -52,7 +52,12 @@ impl Refusal {
                 format!("a table is missing; create it as `whodid clickhouse-schema` prints it: {words}")
             }
             Some(code) => format!("it answered with error {code}: {words}"),
-            None => format!("it answered {status}; check that the URL is of ClickHouse's HTTP interface"),
+            None if status == StatusCode::PAYLOAD_TOO_LARGE => {
+                format!("it answered {status}; raise the limit of the proxy before it")
+            }
+            None => format!(
+                "it answered {status}, and not as ClickHouse does; check any proxy, and that the port is for HTTP, such as 8123 or 8443"
+            ),
         };
         Self { status, code, message }
     }

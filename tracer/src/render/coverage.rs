@@ -121,7 +121,7 @@ pub fn note(note: &Note) -> String {
         Note::OtherClusters(names) => {
             format!("the records of {} are left out; --cluster-name chooses", words::few(names))
         }
-        Note::MixedClusters(names) => format!("this mixes the records of {}", words::all_of(names)),
+        Note::MixedClusters(names) => format!("this mixes the records of {}", words::few(names)),
         Note::Overlap => "two of the stores may have recorded the same requests, which then count twice".into(),
     }
 }

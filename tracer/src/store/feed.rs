@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{FILE, Reader, codec, disk};
+use super::{FILE, Reader, codec, disk, marks};
 use crate::{
     k8s::resources::Resource,
     record::{Gap, GapCause, Record, Stretch, Time},
@@ -95,6 +95,24 @@ impl Portion {
     }
 }
 
+impl Bookmark {
+    /// A store that was restored, or lost its last commits with the power, gives numbers again that were dealt with.
+    fn go_back_with(&mut self, reader: &mut Reader) -> Result<()> {
+        if self.store.is_none() || self.store != reader.created()?.map(|created| created.0) {
+            return Ok(());
+        }
+        let last_seq = reader.last_seq()?;
+        let marked = reader.written_after(self.seq - 1, 1)?.pop().filter(|entry| entry.position.seq == self.seq);
+        if self.seq > last_seq || marked.is_some_and(|entry| entry.position.time != Time(self.time)) {
+            // Only an import adds records that are older than the bookmark.
+            let since = if reader.mark(marks::IMPORTED)?.is_some() { Time::MIN } else { Time(self.time) };
+            let later = Some(reader.seqs_between(since, Time::MAX)?).filter(|seqs| !seqs.is_empty());
+            self.seq = self.seq.min(later.map_or(last_seq, |seqs| seqs.start() - 1));
+        }
+        Ok(())
+    }
+}
+
 impl Feed {
     /// A feed that has no bookmark yet starts at the store's end.
     pub fn new(folder: &Path, name: &str, node: &Arc<str>) -> Self {
@@ -152,7 +170,11 @@ impl Feed {
         let inode = fs::metadata(self.folder.join(FILE))?.ino();
         let open = match self.open.take().filter(|open| open.inode == inode) {
             Some(open) => open,
-            None => OpenStore { reader: Reader::open(&self.folder)?, inode },
+            None => {
+                let mut reader = Reader::open(&self.folder)?;
+                self.bookmark.go_back_with(&mut reader)?;
+                OpenStore { reader, inode }
+            }
         };
         Ok(&mut self.open.insert(open).reader)
     }

@@ -97,6 +97,9 @@ fn clusters_are_merged_only_when_asked(members: &[Member; 2], database: &Source)
     let named = format!("log --user roamer --kubeconfig {}", west.kubeconfig.display());
     assert_eq!(clusters(&named, Some(east))?, json!(["west"]));
 
+    let elsewhere = format!("secret/visited --cluster-name west --kubeconfig {}", east.kubeconfig.display());
+    assert!(each(&database.ask(&elsewhere)?["coverage"]["limitCodes"], "").contains(&"other-cluster"));
+
     let mut top = whodid("top --by cluster --name visited")?;
     let url = database.0.trim_start_matches("--clickhouse ");
     let top = answer(top.env("WHODID_CLICKHOUSE", url).env("KUBECONFIG", &east.kubeconfig))?;

@@ -1,11 +1,12 @@
 //! What the database cannot have, or no longer has, is never claimed as covered.
 
-use std::{path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::Result;
 use lab::{
+    capture::json_lines,
     clickhouse::{ClickHouse, Fault},
-    needs_python,
+    needs_python, wait_for,
 };
 use whodid::{
     clickhouse::Endpoint,
@@ -13,7 +14,7 @@ use whodid::{
     metrics::Metrics,
     pipeline::{Batch, Sink},
     record::{End, Origin, Record, Request, Stretch, Time, Verb},
-    store::{Limits, Store},
+    store::{Feed, Limits, Store},
 };
 
 use super::{
@@ -82,7 +83,7 @@ fn records_that_were_pruned_before_they_were_sent_are_a_gap() -> Result<()> {
 }
 
 #[test]
-fn a_proxys_limit_on_bodies_or_a_newer_schema_loses_nothing() -> Result<()> {
+fn a_newer_schema_or_a_proxy_in_the_way_loses_nothing() -> Result<()> {
     needs_python!();
     let (server, folder) = (ClickHouse::start()?, tempfile::tempdir()?);
     let mut node = Node::new(&server, "whodid", folder.path(), Duration::MAX)?;
@@ -94,8 +95,11 @@ fn a_proxys_limit_on_bodies_or_a_newer_schema_loses_nothing() -> Result<()> {
     assert_eq!(server.number("SELECT count() FROM whodid.records")?, 0);
     server.sql("ALTER TABLE whodid.records MODIFY COMMENT 'whodid schema 1'")?;
 
+    server.set(Fault::Intercepted)?;
+    assert!(format!("{:#}", node.exporter.catch_up().unwrap_err()).contains("other than ClickHouse"));
     server.set(Fault::SmallBodies)?;
-    assert!((0..8).any(|_| node.exporter.catch_up().is_ok()) && server.met()? > 0);
+    node.exporter.catch_up()?;
+    assert!(server.met()? > 0);
     assert_eq!(server.number("SELECT count() FROM whodid.records")?, 1500);
     Ok(())
 }
@@ -108,7 +112,10 @@ fn the_history_begins_where_the_ttl_does() -> Result<()> {
     let mut old = deletion("ann", "old", 1, "ResponseComplete");
     let long_ago = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(500 * 24)).to_string();
     (old["requestReceivedTimestamp"], old["stageTimestamp"]) = (long_ago.clone().into(), long_ago.into());
-    let events = [old, deletion("bob", "new", 2, "ResponseComplete")];
+    let mut kept = deletion("cat", "kept", 3, "ResponseComplete");
+    let lately = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(90 * 24)).to_string();
+    (kept["requestReceivedTimestamp"], kept["stageTimestamp"]) = (lately.clone().into(), lately.into());
+    let events = [old, kept, deletion("bob", "new", 2, "ResponseComplete")];
     let said =
         import(&folder.path().join("store"), &events, &format!("--cluster-name prod {}", database.0))?.output()?;
     assert!(String::from_utf8(said.stderr)?.contains("Its TTL removes 1 of them"));
@@ -117,9 +124,68 @@ fn the_history_begins_where_the_ttl_does() -> Result<()> {
         let since: jiff::Timestamp = lab::audit::text(&database.ask(question)?["coverage"]["keptSince"]).parse()?;
         Ok(jiff::Timestamp::now().duration_since(since).as_hours() / 24)
     };
-    assert_eq!(age("log")?, 400);
+    assert_eq!(age("log")?, 90);
     assert!(each(&database.ask("secret/old --since 600d")?["coverage"]["limitCodes"], "").contains(&"begins-late"));
-    server.sql("ALTER TABLE expired.records MODIFY TTL toDateTime(time) + INTERVAL 2 WEEK")?;
-    assert_eq!(age("log")?, 14);
+    let later = "SETTINGS materialize_ttl_after_modify = 0";
+    server.sql(&format!("ALTER TABLE expired.records MODIFY TTL toDateTime(time) + INTERVAL 2 WEEK {later}"))?;
+    assert!(age("log")? <= 14);
+
+    // What is gone does not come back with a longer TTL.
+    server.sql("ALTER TABLE expired.records REMOVE TTL")?;
+    assert!(each(&database.ask("secret/old --since 600d")?["coverage"]["limitCodes"], "").contains(&"begins-late"));
+    Ok(())
+}
+
+#[test]
+fn a_store_that_has_gone_back_sends_its_new_records() -> Result<()> {
+    needs_python!();
+    let (server, folder) = (ClickHouse::shared()?, tempfile::tempdir()?);
+    let (store, copy) = (folder.path().join("store"), folder.path().join("copy"));
+    // Both exports keep their places in the store.
+    let run = |written: u64, count: usize| -> Result<usize> {
+        let mut node = Node { written, ..Node::new(&server, "restored", &store, Duration::MAX)? };
+        let mut feed = Feed::new(&store, "traces", &"cp-1".into());
+        node.write(count, Duration::ZERO)?;
+        node.exporter.catch_up()?;
+        let portion = feed.peek(100)?;
+        feed.advance(&portion, None);
+        Ok(portion.records.len())
+    };
+    let files = |from: &Path, to: &Path| -> Result<()> {
+        fs::create_dir_all(to)?;
+        for name in ["whodid.db", "whodid.db-wal", "whodid.db-shm"] {
+            _ = fs::remove_file(to.join(name));
+            from.join(name).exists().then(|| fs::copy(from.join(name), to.join(name))).transpose()?;
+        }
+        Ok(())
+    };
+    run(0, 2)?;
+    files(&store, &copy)?;
+    run(100, 5)?;
+    // The store first ends before the bookmark, and then has grown past it.
+    for (written, count) in [(200, 3), (300, 9)] {
+        files(&copy, &store)?;
+        assert_eq!(run(written, count)?, count);
+    }
+    assert_eq!(server.number("SELECT count() FROM restored.requests")?, 2 + 5 + 3 + 9);
+    Ok(())
+}
+
+#[test]
+fn a_follower_is_told_of_the_time_between_a_nodes_two_stores() -> Result<()> {
+    needs_python!();
+    let (server, folder) = (ClickHouse::shared()?, tempfile::tempdir()?);
+    let run = |name: &str, written: u64| -> Result<()> {
+        let mut node = Node { written, ..Node::new(&server, "followed", &folder.path().join(name), Duration::MAX)? };
+        node.write(1, Duration::ZERO)?;
+        node.exporter.catch_up()
+    };
+    run("first", 0)?;
+    let file = folder.path().join("followed");
+    let _follower = Source::database(&server, "followed").follow("--verb delete", &file)?;
+    run("second", 100)?;
+    let lines =
+        wait_for("three lines", || Ok(Some(json_lines(&fs::read_to_string(&file)?)?).filter(|all| all.len() >= 3)))?;
+    assert_eq!(each(&lines.into(), "/kind"), ["request", "gap", "request"]);
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::{Fleet, scan::Scan};
 use crate::{
     archive::{Cursor, Filter, Page},
     clickhouse::{ledger::Entry, time_literal},
-    record::{Record, Time},
+    record::{Gap, GapCause, Origin, Record, Time},
 };
 
 /// Rows are looked for from this long before the last that was seen, since they may become visible out of order.
@@ -30,10 +30,11 @@ pub struct Marks {
     coverage_given: Instant,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Mark {
     seq: i64,
     vouched: Time,
+    origin: Origin,
 }
 
 /// Only a coverage record says that all before it has been sent.
@@ -41,8 +42,9 @@ fn marks_of(entries: &[Entry]) -> HashMap<i64, Mark> {
     let mut marks = HashMap::<i64, Mark>::new();
     for entry in entries {
         if let Some(Record::Coverage(stretch)) = &entry.record {
-            let mark = marks.entry(entry.sender.store).or_insert(Mark { seq: 0, vouched: stretch.to });
-            *mark = Mark { seq: mark.seq.max(entry.sender.seq), vouched: mark.vouched.max(stretch.to) };
+            let first = || Mark { seq: 0, vouched: stretch.to, origin: stretch.origin.clone() };
+            let mark = marks.entry(entry.sender.store).or_insert_with(first);
+            (mark.seq, mark.vouched) = (mark.seq.max(entry.sender.seq), mark.vouched.max(stretch.to));
         }
     }
     marks
@@ -51,6 +53,19 @@ fn marks_of(entries: &[Entry]) -> HashMap<i64, Mark> {
 impl Marks {
     pub fn new(entries: &[Entry], now: Time) -> Self {
         Self { seqs: marks_of(entries), taken: now, coverage_given: Instant::now() }
+    }
+
+    /// The gap before a new store of a node that had another. Neither store knows of it.
+    fn gap_before(&self, store: i64, entries: &[Entry]) -> Option<Record> {
+        let own = entries.iter().filter(|entry| entry.sender.store == store && !self.seqs.contains_key(&store));
+        let stretches =
+            own.filter_map(|entry| if let Some(Record::Coverage(own)) = &entry.record { Some(own) } else { None });
+        let first = stretches.min_by_key(|stretch| stretch.from)?;
+        let Origin { cluster, node, .. } = &first.origin;
+        let earlier = self.seqs.values().filter(|mark| (&mark.origin.cluster, &mark.origin.node) == (cluster, node));
+        let from = earlier.map(|mark| mark.vouched).max().filter(|vouched| *vouched < first.from)?;
+        let gap = Gap::new(node, from, first.from, GapCause::StoreReplaced, "the node has a new store");
+        Some(Record::Gap(Gap { cluster: cluster.clone(), ..gap }))
     }
 
     pub fn seq(&self, store: i64) -> i64 {
@@ -64,7 +79,8 @@ impl Fleet {
         let mut marks = self.followed.get_or_insert_with(|| self.marks.clone()).clone();
         let lately = format!("received >= {}", time_literal(marks.taken.minus(OVERLAP)));
         let (entries, now) = self.ledger(Some(lately))?;
-        let mut moved = marks_of(&entries);
+        let latest = marks_of(&entries);
+        let mut moved = latest.clone();
         moved.retain(|store, mark| mark.seq > marks.seq(*store));
 
         let mut page = Page { items: vec![], next: None, unreadable: 0 };
@@ -83,6 +99,7 @@ impl Fleet {
             page.items = scan.all(&mut self.client, filter)?;
             page.unreadable = scan.unreadable;
         }
+        page.items.extend(latest.keys().filter_map(|store| marks.gap_before(*store, &entries)));
         let is_coverage_due = marks.coverage_given.elapsed() >= COVERAGE_EVERY;
         for Entry { sender, record, .. } in entries {
             let is_new =
@@ -98,7 +115,7 @@ impl Fleet {
             marks.coverage_given = Instant::now();
         }
         page.next = Some(Cursor { time: 0, seq: pages + i64::from(!moved.is_empty()) });
-        marks.seqs.extend(moved);
+        marks.seqs.extend(latest);
         self.followed = Some(Marks { taken: now, ..marks });
         Ok(page)
     }

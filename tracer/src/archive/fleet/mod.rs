@@ -4,10 +4,14 @@ mod arrivals;
 mod choice;
 mod conditions;
 mod count;
+mod names;
 mod nodes;
 mod scan;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 
@@ -16,10 +20,10 @@ use self::{
     arrivals::Marks,
     conditions::Conditions,
     count::Count,
-    nodes::{NodeEvents, Nodes},
+    nodes::{NodeEvents, Nodes, Retention},
     scan::Scan,
 };
-use super::{Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, Tally, Type, extent::PATIENCE};
+use super::{Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, Tally, Type};
 use crate::{
     clickhouse::{
         Client, Parameters, Rows,
@@ -41,10 +45,9 @@ const NAMES_AT_ONCE: usize = 400;
 
 pub struct Fleet {
     client: Client,
-    /// How long records are kept. `None` for ever.
-    ttl: Option<Duration>,
-    /// The recorded names of the clusters that are asked about. It is empty for all.
-    clusters: Vec<String>,
+    retention: Retention,
+    /// The recorded names of the clusters that are asked about, each with its cluster's latest. It is empty for all.
+    names: BTreeMap<Arc<str>, Arc<str>>,
     /// How far the stores had got when the extent was last read, and those of them that go on sending.
     marks: Marks,
     sending: Vec<i64>,
@@ -63,11 +66,11 @@ struct Unfinished {
 }
 
 impl Fleet {
-    fn new(client: Client, ttl: Option<Duration>, clusters: Vec<String>) -> Self {
+    fn new(client: Client, retention: Retention, names: BTreeMap<Arc<str>, Arc<str>>) -> Self {
         Self {
             client,
-            ttl,
-            clusters,
+            retention,
+            names,
             marks: Marks::new(&[], Time::MIN),
             sending: vec![],
             followed: None,
@@ -79,7 +82,8 @@ impl Fleet {
 
     fn of_clusters(&self, filter: &Filter) -> Conditions {
         let mut conditions = Conditions::default();
-        conditions.and_among("cluster", if filter.clusters.is_empty() { &self.clusters } else { &filter.clusters });
+        conditions.and_among("cluster", &Vec::from_iter(self.names.keys()));
+        conditions.and_among("cluster", &filter.clusters);
         conditions
     }
 
@@ -98,8 +102,8 @@ impl Fleet {
     /// The rows of `coverage` that meet `condition`, and the time on the database's clock.
     fn ledger(&mut self, condition: Option<String>) -> Result<(Vec<Entry>, Time)> {
         let mut parameters = Parameters::default();
-        let clusters = self.clusters.iter().map(String::as_str).chain([""]);
-        let clusters = (!self.clusters.is_empty()).then(|| format!("cluster IN {}", parameters.texts(clusters)));
+        let clusters = self.names.keys().map(|name| &**name).chain([""]);
+        let clusters = (!self.names.is_empty()).then(|| format!("cluster IN {}", parameters.texts(clusters)));
         let all: Vec<_> = ["true".to_owned()].into_iter().chain(clusters).chain(condition).collect();
         let sql = format!("SELECT now64(6), {} FROM coverage FINAL WHERE {}", ledger::READ, all.join(" AND "));
         let mut now = Time::now();
@@ -168,15 +172,15 @@ impl Archive for Fleet {
         self.sending = entries.iter().filter(|own| nodes::is_going_on(own, now)).map(|own| own.sender.store).collect();
         self.sending.sort_unstable();
         self.sending.dedup();
-        let is_seldom_sent = entries.iter().any(|own| nodes::is_going_on(own, now) && own.sender.interval > PATIENCE);
-        let nodes = Nodes::new(entries, now, self.ttl.map_or(Time(0), |ttl| now.minus(ttl)));
+        let patience = Some(nodes::patience(&entries, now));
+        let nodes = Nodes::new(entries, &self.names, now, self.retention);
         let events = self.node_events.take().map_or_else(|| self.find_node_events(&nodes), Ok)?;
-        Ok(Extent { is_seldom_sent, ..nodes.into_extent(self.node_events.insert(events)) })
+        Ok(Extent { patience, ..nodes.into_extent(self.node_events.insert(events)) })
     }
 
     fn resources(&mut self) -> Result<Vec<Resource>> {
         let mut parameters = Parameters::default();
-        let clusters = parameters.texts(&self.clusters);
+        let clusters = parameters.texts(self.names.keys());
         let sql = format!(
             "SELECT api_group, resource, argMax(is_namespaced, received) FROM resources
              WHERE empty({clusters}) OR has({clusters}, cluster) GROUP BY api_group, resource ORDER BY api_group, resource"

@@ -7,7 +7,10 @@ use std::{
 };
 
 use crate::{
-    archive::{Extent, Filter, NodeExtent, extent::merge_gaps},
+    archive::{
+        Extent, Filter, NodeExtent,
+        extent::{PATIENCE, merge_gaps},
+    },
     clickhouse::ledger::Entry,
     record::{Effect, End, Gap, GapCause, Op, Record, Source, Stretch, Time},
 };
@@ -16,6 +19,30 @@ use crate::{
 const SILENCE: Duration = Duration::from_secs(15);
 const SILENT_INTERVALS: u32 = 5;
 const SILENT: &str = "nothing has reached ClickHouse from it, so its capture was stopped or cut off";
+
+/// No question can hurry a webhook that it asks through the database, so it vouches only with each canary.
+const CANARY_PERIOD: Duration = Duration::from_secs(5);
+/// A Node whose agent goes on for longer after its deletion has not left with that.
+const LONGEST_LEAVING: Duration = Duration::from_secs(3600);
+/// Any cluster has something to record within this time.
+const LONGEST_QUIET: Duration = Duration::from_secs(3600);
+
+/// What shows how far back the table's records go.
+#[derive(Clone, Copy, Default)]
+pub struct Retention {
+    /// `None` for ever.
+    pub ttl: Option<Duration>,
+    /// The time of its oldest record. `None` if it is empty.
+    pub oldest: Option<Time>,
+}
+
+impl Retention {
+    /// Coverage outlives records, and an earlier TTL may have been shorter. `begins` is where the coverage does.
+    fn kept_since(self, begins: Time, now: Time) -> Time {
+        let oldest = Some(self.oldest.unwrap_or(now)).filter(|oldest| oldest.since(begins) > LONGEST_QUIET);
+        oldest.max(self.ttl.map(|ttl| now.minus(ttl))).unwrap_or_default()
+    }
+}
 
 /// When Node objects were created and removed, by their names and in order of time.
 #[derive(Default)]
@@ -44,7 +71,6 @@ type Key = (Arc<str>, Option<Arc<str>>, Source);
 pub struct Nodes {
     nodes: BTreeMap<Key, Node>,
     now: Time,
-    /// The TTL has removed what is older.
     kept_since: Time,
     unreadable: u64,
 }
@@ -52,6 +78,18 @@ pub struct Nodes {
 pub fn is_going_on(entry: &Entry, now: Time) -> bool {
     let is_open = matches!(&entry.record, Some(Record::Coverage(stretch)) if stretch.end.is_none());
     is_open && now.since(entry.received) <= SILENCE.max(entry.sender.interval.saturating_mul(SILENT_INTERVALS))
+}
+
+/// How long a question waits for the captures that go on. It does not if one of them sends too seldom for that.
+pub fn patience(entries: &[Entry], now: Time) -> Duration {
+    let sending = || entries.iter().filter(|entry| is_going_on(entry, now));
+    let is_webhook =
+        |entry: &Entry| matches!(&entry.record, Some(Record::Coverage(own)) if own.origin.source == Source::Webhook);
+    match sending().all(|entry| entry.sender.interval <= PATIENCE) {
+        true if sending().any(is_webhook) => PATIENCE + CANARY_PERIOD,
+        true => PATIENCE,
+        false => Duration::ZERO,
+    }
 }
 
 impl NodeEvents {
@@ -76,9 +114,16 @@ impl Node {
         let (Some(first), Some(last)) = (self.stretches.first(), self.stretches.last()) else { return (None, None) };
         let joined = own().next().filter(|event| event.op == Op::Created).map(|event| event.time.min(first.from));
         let vouched = self.stretches.iter().map(|stretch| stretch.to).max().unwrap_or(last.to);
-        let left =
-            own().next_back().filter(|event| event.op == Op::Deleted && event.time > last.from && self.has_ended());
+        let is_the_end = |time: Time| self.has_ended() && time > last.from && vouched.since(time) <= LONGEST_LEAVING;
+        let left = own().next_back().filter(|event| event.op == Op::Deleted && is_the_end(event.time));
         (joined, left.map(|event| event.time.max(vouched)))
+    }
+
+    fn add_start(&mut self, node: &Arc<str>, cluster: &Arc<str>, joined: Option<Time>) {
+        let period = joined.zip(self.stretches.first().map(|first| first.from)).filter(|(from, to)| from < to);
+        let reason = "the node had joined, and whodid was not yet recording";
+        let gap = period.map(|(from, to)| Gap::new(node, from, to, GapCause::NotRecording, reason));
+        self.gaps.extend(gap.map(|gap| Gap { cluster: Some(cluster.clone()), ..gap }));
     }
 
     /// What the capture did after it fell silent is not known, so these gaps do not say that it was not recording.
@@ -95,8 +140,9 @@ impl Node {
 }
 
 impl Nodes {
-    pub fn new(entries: Vec<Entry>, now: Time, kept_since: Time) -> Self {
-        let mut all = Self { nodes: BTreeMap::new(), now, kept_since, unreadable: 0 };
+    /// `names` has each recorded name of a cluster, with its latest.
+    pub fn new(entries: Vec<Entry>, names: &BTreeMap<Arc<str>, Arc<str>>, now: Time, retention: Retention) -> Self {
+        let mut all = Self { nodes: BTreeMap::new(), now, kept_since: now, unreadable: 0 };
         let (mut stretches, mut gaps) = (vec![], vec![]);
         for entry in entries {
             let is_going_on = is_going_on(&entry, now);
@@ -107,14 +153,10 @@ impl Nodes {
             }
         }
         stretches.sort_by_key(|(_, stretch, _)| (stretch.from, stretch.id));
-        // A node goes on under the name that its cluster was given later.
-        let place = |stretch: &Stretch| (stretch.authority.clone(), stretch.origin.node.clone());
-        let named = stretches.iter().map(|(_, stretch, _)| stretch).filter(|own| own.authority != own.origin.cluster);
-        let given: HashMap<_, _> = named.map(|stretch| (place(stretch), stretch.origin.cluster.clone())).collect();
+        all.kept_since = retention.kept_since(stretches.first().map_or(now, |(_, first, _)| first.from), now);
         for (store, mut stretch, is_going_on) in stretches {
             let recorded = stretch.origin.cluster.clone().unwrap_or_default();
-            let later = given.get(&place(&stretch)).filter(|_| stretch.authority == stretch.origin.cluster);
-            let cluster = later.cloned().flatten().unwrap_or_else(|| recorded.clone());
+            let cluster = names.get(&recorded).unwrap_or(&recorded).clone();
             let name = (!stretch.is_of_log()).then(|| stretch.origin.node.clone());
             let node = all.nodes.entry((cluster, name, stretch.origin.source)).or_default();
             if stretch.end.is_none() && !is_going_on {
@@ -165,7 +207,10 @@ impl Nodes {
                 .as_ref()
                 .filter(|_| source == Source::Ebpf)
                 .map_or((None, None), |name| node.service(name, events));
-            name.iter().for_each(|name| node.add_silences(name, &cluster, left.unwrap_or(now)));
+            if let Some(name) = &name {
+                node.add_silences(name, &cluster, left.unwrap_or(now));
+                node.add_start(name, &cluster, joined);
+            }
             if node.stretches.iter().all(|stretch| stretch.end.is_some() && stretch.to < kept_since) {
                 continue;
             }

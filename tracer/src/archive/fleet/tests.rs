@@ -1,6 +1,6 @@
 //! ClickHouse's real engine must give what the store's rows give, on any records and for any question.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use lab::{clickhouse::ClickHouse, needs_python};
 use serde_json::json;
@@ -141,7 +141,8 @@ fn compare(server: &ClickHouse, dice: &mut Dice, questions: usize) -> Result<()>
     server.sql("INSERT INTO whodid.records SELECT * FROM whodid.records WHERE seq % 3 = 0")?;
 
     let mut local = Local::open(folder.path())?;
-    let mut fleet = Fleet::new(Client::new(&config.endpoint, Duration::from_secs(60))?, None, vec![]);
+    let mut fleet =
+        Fleet::new(Client::new(&config.endpoint, Duration::from_secs(60))?, Retention::default(), BTreeMap::new());
     let by_time = |after| Order::Time { after, last_seq: i64::MAX };
     let all = all_pages(|after| local.records(&Filter::default(), by_time(after)))?;
     assert_eq!(server.number("SELECT count() FROM whodid.requests")?, all.len() as u64);

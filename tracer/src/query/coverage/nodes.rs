@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use super::{Assessment, Limit, begins, captured_since};
-use crate::{
-    archive::NodeExtent,
-    record::{Gap, GapCause, Time},
-};
+use crate::{archive::NodeExtent, record::Time};
 
 impl Assessment<'_> {
     /// `nodes` are in order of their clusters.
@@ -28,7 +25,7 @@ impl Assessment<'_> {
     }
 
     fn add_node(&mut self, archive: &str, node: &NodeExtent) {
-        let NodeExtent { cluster, joined, has_left, extent } = node;
+        let NodeExtent { joined, has_left, extent, .. } = node;
         let (from, until) = (self.coverage.from, self.scope.filter.until.unwrap_or(Time::MAX));
         let (Some(first), Some(begins)) = (extent.stretches.first(), begins(extent)) else { return };
         if joined.is_some_and(|joined| joined > until) {
@@ -45,10 +42,8 @@ impl Assessment<'_> {
         self.coverage.gaps[gaps..].iter_mut().for_each(|gap| gap.ongoing &= !has_left);
         if let Some(joined) = joined.filter(|joined| *joined >= extent.kept_since) {
             self.coverage.limits.extract_if(limits.., |limit| matches!(limit, Limit::BeginsLate { .. })).for_each(drop);
-            let reason = "the node had joined, and whodid was not yet recording";
-            let gap = Gap::new(&first.origin.node, joined, begins, GapCause::NotRecording, reason);
-            let is_in_period = joined < begins && from < begins;
-            self.coverage.gaps.extend(is_in_period.then(|| Gap { cluster: Some(cluster.clone()), ..gap }));
+            let before = extent.gaps.iter().filter(|gap| gap.from >= joined && gap.to <= begins);
+            self.coverage.gaps.extend(before.filter(|gap| gap.to > from && gap.from <= until).cloned());
         }
     }
 

@@ -1,7 +1,9 @@
 //! Sends a store's records to ClickHouse, each at least once, and then the coverage records that vouch for them.
 
+mod failure;
+
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -14,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
+use self::failure::Failure;
 use crate::{
     clickhouse::{
         Client, Endpoint, Refusal,
@@ -22,21 +25,18 @@ use crate::{
         schema,
     },
     metrics::Metrics,
-    record::{Gap, Record, Stretch, Time},
-    render::words::escape,
+    record::{Gap, GapCause, Record, Stretch, Time},
     store::{Feed, Portion, Standing},
 };
 
 const SIGNAL: &str = "clickhouse";
+const EXPIRED: &str = "its records were older than the database's TTL when they were sent";
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The most records in one insert. The store also ends a portion at 1 MiB of its rows.
 const PORTION: u32 = 8192;
 /// The tables may be dropped and made anew at any time. Coverage is sent only this soon after they were looked at.
 const CHECK_HOLDS: Duration = Duration::from_millis(500);
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A failure that goes on is logged again after this long.
-const REMIND_EVERY: Duration = Duration::from_secs(900);
+const FIRST_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Config {
@@ -82,6 +82,10 @@ pub struct Sent {
     pub unnamed: u64,
 }
 
+fn is_too_large(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(Refusal::is_of_size)
+}
+
 impl Exporter {
     /// Fails on a bad CA or password file. It does not connect yet.
     pub fn new(config: &Config, folder: &Path, node: &Arc<str>, metrics: &Metrics) -> Result<Self> {
@@ -102,13 +106,15 @@ impl Exporter {
 
     /// Sends all that the store has now. After an error, the next call goes on from where this one got.
     pub fn catch_up(&mut self) -> Result<()> {
-        let mut target = self.target.take();
-        let outcome = self.check(&mut target).and_then(|checked| self.send_all(target.insert(checked)));
-        self.target = target;
-        if outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(Refusal::is_of_size)) {
+        loop {
+            let mut target = self.target.take();
+            let outcome = self.check(&mut target).and_then(|checked| self.send_all(target.insert(checked)));
+            self.target = target;
+            if self.portion == 1 || !outcome.as_ref().is_err_and(is_too_large) {
+                return outcome.with_context(|| format!("cannot write to {}", self.client.endpoint));
+            }
             self.portion = self.portion.div_ceil(4);
         }
-        outcome.with_context(|| format!("cannot write to {}", self.client.endpoint))
     }
 
     /// Looks at the schema. Each set of tables has a bookmark of its own, so a new one gets the whole store.
@@ -148,7 +154,9 @@ impl Exporter {
     fn send_portion(&mut self, target: &mut Target, portion: &Portion, store: i64) -> Result<()> {
         let replaced = target.feed.replaced_by(portion).context("cannot read the store")?;
         let kept_since = target.ttl.map_or(Time::MIN, |ttl| Time::now().minus(ttl));
-        let mut gaps: Vec<_> = portion.losses.iter().cloned().map(Record::Gap).collect();
+        let (mut gaps, mut losses) = (vec![], portion.losses.clone());
+        // Records that the TTL removes at once are a gap, since it may be made longer.
+        let mut expired = BTreeMap::<Arc<str>, Gap>::new();
         let mut sent = self.sent;
         for (record, &seq) in portion.records.iter().zip(&portion.numbers) {
             if !record.is_activity() {
@@ -168,14 +176,27 @@ impl Exporter {
             }
             self.encoder.add(record, Stamp { cluster, store, seq });
             sent.records += 1;
-            sent.expired += u64::from(record.time() < kept_since);
+            if record.time() < kept_since {
+                let gap = Gap::new(&self.node, record.time(), record.end(), GapCause::Pruned, EXPIRED);
+                let gap = Gap { cluster: Some(cluster.clone()), ..gap };
+                expired.entry(cluster.clone()).and_modify(|known| known.absorb(&gap)).or_insert(gap);
+                sent.expired += 1;
+            }
         }
-        self.encoder.insert(&mut self.client)?;
+        match (self.encoder.insert(&mut self.client), &portion.records[..]) {
+            (Err(error), [only]) if is_too_large(&error) => {
+                let gap = Gap::new(&self.node, only.time(), only.end(), GapCause::Rejected, "it was too large to send");
+                losses.push(gap.losing(1));
+                (self.portion, sent) = (PORTION, self.sent);
+            }
+            (outcome, _) => outcome?,
+        }
+        gaps.extend(losses.iter().cloned().chain(expired.into_values()).map(Record::Gap));
         if !gaps.is_empty() {
             let seq = portion.numbers.last().copied().unwrap_or(0);
             ledger::insert(&mut self.client, Sender { store, seq, interval: self.interval }, &gaps)?;
         }
-        portion.losses.iter().for_each(|gap| self.note_loss(gap));
+        losses.iter().for_each(|gap| self.note_loss(gap));
         self.metrics.exported.get_or_create(&[("signal", SIGNAL)]).inc_by(sent.records - self.sent.records);
         self.sent = sent;
         Ok(())
@@ -226,7 +247,11 @@ impl Exporter {
             let pause = match self.catch_up() {
                 Ok(()) => {
                     failure.take().inspect(|_| tracing::info!("{} takes records again", self.client.endpoint));
-                    self.interval.saturating_sub(began.elapsed())
+                    // A capture that has just begun is not kept waiting for a long interval.
+                    let mut sent = self.target.iter().flat_map(|target| target.stretches.values());
+                    let has_begun = sent.any(|stretch| stretch.end.is_none());
+                    if has_begun { self.interval } else { self.interval.min(FIRST_INTERVAL) }
+                        .saturating_sub(began.elapsed())
                 }
                 Err(error) => failure.insert(Failure::after(failure.clone(), &error)).pause(),
             };
@@ -235,34 +260,5 @@ impl Exporter {
             }
             is_ending = stop.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected);
         }
-    }
-}
-
-/// Why the last attempts failed.
-#[derive(Clone)]
-struct Failure {
-    /// The server's code, or else the whole message. The server's words may differ each time.
-    cause: String,
-    logged: Instant,
-    pause: Duration,
-}
-
-impl Failure {
-    /// Logs the error, unless that was done lately.
-    fn after(earlier: Option<Self>, error: &anyhow::Error) -> Self {
-        let code = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.code);
-        let cause = code.map_or_else(|| format!("{error:#}"), |code| code.to_string());
-        let pause = earlier.as_ref().map_or(FIRST_PAUSE, |earlier| (earlier.pause * 2).min(LONGEST_PAUSE));
-        let known = earlier.filter(|earlier| earlier.cause == cause && earlier.logged.elapsed() < REMIND_EVERY);
-        if known.is_none() {
-            let message = format!("{error:#}");
-            tracing::error!("{}. The store keeps the records meanwhile", escape(message.trim_end_matches('.')));
-        }
-        Self { cause, logged: known.map_or_else(Instant::now, |known| known.logged), pause }
-    }
-
-    /// The jitter keeps a fleet from coming back at one instant.
-    fn pause(&self) -> Duration {
-        self.pause.mul_f64(0.5 + (Time::now().0 % 1000) as f64 / 2000.0)
     }
 }
