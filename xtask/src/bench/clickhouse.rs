@@ -16,7 +16,7 @@ use super::median;
 #[group(skip)]
 pub struct Args {
     /// For `clickhouse`: the larger database's millions of records. The smaller has a tenth
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(10..))]
     millions: u16,
     /// For `clickhouse`: keep the databases in this folder, and use them again if they are there
     #[arg(long, value_name = "DIR")]
@@ -28,7 +28,8 @@ const DATABASES: [&str; 2] = ["small", "large"];
 fn print_sizes(server: &ClickHouse) -> Result<()> {
     println!("\nClickHouse {} with {CLUSTERS} clusters", server.sql("SELECT version()")?.trim());
     println!("{:<10}{:>12}{:>8}{:>16}", "database", "records", "parts", "bytes a record");
-    for database in DATABASES {
+    // The seed has one cluster alone, which shares nothing with a copy.
+    for database in DATABASES.into_iter().chain(["seed"]) {
         let of_parts = |sum: &str| {
             server.number(&format!("SELECT {sum} FROM system.parts WHERE active AND database = '{database}'"))
         };
