@@ -180,6 +180,11 @@ impl Archives {
         self.members.iter().flat_map(|member| &member.extent.stretches)
     }
 
+    /// Whether the answer is about several of a database's clusters.
+    pub fn is_fleet(&self) -> bool {
+        self.clusters.len() > 1 && self.members.iter().any(|member| !member.extent.nodes.is_empty())
+    }
+
     /// The latest of the archives' clocks when the question was put.
     pub fn now(&self) -> Time {
         self.members.iter().map(|member| member.extent.now).max().unwrap_or_else(Time::now)

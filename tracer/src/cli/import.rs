@@ -157,7 +157,7 @@ fn summary(Outcome { report, written }: &Outcome, folder: &Path) -> Vec<String> 
     lines
 }
 
-/// Sends what the database lacks of the store, whichever import brought it.
+/// Sends what has not been sent of the store, whichever import brought it.
 fn send(endpoint: Endpoint, folder: &Path) -> Result<()> {
     let name = endpoint.to_string();
     let sent = import::send(endpoint, folder);
@@ -165,7 +165,7 @@ fn send(endpoint: Endpoint, folder: &Path) -> Result<()> {
         .map_err(|error| anyhow!("{error:#}\nThe store has the records; run the same command again to send them."))?;
     say(&format!("Sent {} to {name}.", count(records, "record")));
     if expired > 0 {
-        say(&format!("Its TTL removes {} of them, as too old.", expired));
+        say(&format!("Its TTL removes {expired} of them, as too old."));
     }
     ensure!(
         unnamed == 0,

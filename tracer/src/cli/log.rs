@@ -90,7 +90,7 @@ impl StreamFormat {
     ) -> Result<()> {
         let mut out = buffered_stdout();
         let mut notes = screen(io::stderr());
-        let names_cluster = archives.clusters.len() > 1;
+        let names_cluster = archives.is_fleet();
         log::follow(archives, filter, with_coverage, |news| {
             news.notices.iter().try_for_each(|notice| notes.say(Default::default(), &render::hints::notice(notice)))?;
             let mut wanted = news.records.iter().filter(|record| !record.is_activity() || is_wanted(record));
@@ -111,7 +111,7 @@ impl Log {
         let mut out = buffered_stdout();
         let mut latest = VecDeque::new();
         let mut matches = 0;
-        let names_cluster = archives.clusters.len() > 1;
+        let names_cluster = archives.is_fleet();
         if tail != Some(0) {
             log::as_written(&mut archives, &filter, |record| {
                 if !is_wanted(&record) {

@@ -42,7 +42,7 @@ pub fn to_askers(archives: &mut Archives, filter: &Filter, by: &[By], rows: &mut
         return Ok(None);
     }
     let (users, mut too_busy) = followers(rows);
-    if archives.clusters.len() > 1 {
+    if archives.is_fleet() {
         return Ok((users.len() + too_busy.len() > 0).then_some(Hint::NotFollowedAcrossClusters));
     }
     too_busy.retain(|user| Actor::named(user).is_built_in());

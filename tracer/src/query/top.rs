@@ -151,7 +151,7 @@ pub fn top(archives: &mut Archives, filter: &Filter, by: &[By]) -> Result<Top> {
         hints.push(Hint::CountedByEachServer);
     }
     // Objects of different clusters may have one name.
-    let is_one_cluster = archives.clusters.len() <= 1;
+    let is_one_cluster = !archives.is_fleet();
     if by.contains(&By::Pod) && is_one_cluster {
         add_workloads(archives, &counted, &mut rows)?;
     }

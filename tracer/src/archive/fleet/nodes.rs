@@ -109,14 +109,20 @@ impl Node {
     }
 
     /// When the Node was created, if that is the first that is known of it. And when it left, if that is the last.
-    fn service(&self, name: &str, events: &NodeEvents) -> (Option<Time>, Option<Time>) {
+    /// Some node must answer for every moment, so each goes only as far as `others`, the cluster's other agents, take over.
+    fn service(&self, name: &str, events: &NodeEvents, others: &[&Stretch]) -> (Option<Time>, Option<Time>) {
         let own = || events.0.get(name).into_iter().flatten().filter(|event| self.names.contains(&event.cluster));
         let (Some(first), Some(last)) = (self.stretches.first(), self.stretches.last()) else { return (None, None) };
         let joined = own().next().filter(|event| event.op == Op::Created).map(|event| event.time.min(first.from));
         let vouched = self.stretches.iter().map(|stretch| stretch.to).max().unwrap_or(last.to);
         let is_the_end = |time: Time| self.has_ended() && time > last.from && vouched.since(time) <= LONGEST_LEAVING;
         let left = own().next_back().filter(|event| event.op == Op::Deleted && is_the_end(event.time));
-        (joined, left.map(|event| event.time.max(vouched)))
+        let taken_over = |left: Time| {
+            let later = others.iter().filter(|other| other.end.is_none() || other.to > left);
+            later.map(|other| other.from.max(left)).min()
+        };
+        let joined = joined.filter(|joined| others.iter().any(|other| other.from < *joined));
+        (joined, left.and_then(|event| taken_over(event.time.max(vouched))))
     }
 
     fn add_start(&mut self, node: &Arc<str>, cluster: &Arc<str>, joined: Option<Time>) {
@@ -199,14 +205,23 @@ impl Nodes {
         agents.filter_map(|((_, name, _), _)| name.as_deref().map(String::from)).collect()
     }
 
+    /// For each node in order, as [`Node::service`] gives them. Only an agent's node has a Node.
+    fn services(&self, events: &NodeEvents) -> Vec<(Option<Time>, Option<Time>)> {
+        let service = |(key, node): (&Key, &Node)| {
+            let (cluster, Some(name), Source::Ebpf) = key else { return (None, None) };
+            let own =
+                self.nodes.range((cluster.clone(), None, Source::Ebpf)..).take_while(|(other, _)| other.0 == *cluster);
+            let others = own.filter(|(other, _)| *other != key && other.2 == Source::Ebpf);
+            node.service(name, events, &others.flat_map(|(_, other)| &other.stretches).collect::<Vec<_>>())
+        };
+        self.nodes.iter().map(service).collect()
+    }
+
     pub fn into_extent(self, events: &NodeEvents) -> Extent {
+        let services = self.services(events);
         let Self { nodes, now, kept_since, unreadable } = self;
         let mut whole = Extent { now, kept_since, unreadable, ..Extent::default() };
-        for ((cluster, name, source), mut node) in nodes {
-            let (joined, left) = name
-                .as_ref()
-                .filter(|_| source == Source::Ebpf)
-                .map_or((None, None), |name| node.service(name, events));
+        for (((cluster, name, _), mut node), (joined, left)) in nodes.into_iter().zip(services) {
             if let Some(name) = &name {
                 node.add_silences(name, &cluster, left.unwrap_or(now));
                 node.add_start(name, &cluster, joined);
@@ -225,5 +240,53 @@ impl Nodes {
         }
         whole.stretches.sort_by_key(|stretch| stretch.from);
         whole
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{clickhouse::ledger::Sender, record::Origin};
+
+    const HOUR: i64 = 3_600_000_000;
+
+    /// `nodes` are `NAME:FROM-TO` in hours, and `events` are `+NAME:HOUR` or `-NAME:HOUR`. Gives when each served.
+    fn services(nodes: &str, events: &str) -> String {
+        let time = |hours: &str| Time(hours.parse::<i64>().unwrap_or(99) * HOUR);
+        let entry = |(store, text): (i64, &str)| {
+            let (node, (from, to)) =
+                text.split_once(':').map(|(node, rest)| (node, rest.split_once('-').unwrap())).unwrap();
+            let origin = Origin { cluster: Some("c".into()), node: node.into(), ..Origin::default() };
+            let stretch =
+                Stretch::of_first_release(origin, "", time(from), time(to), (!to.is_empty()).then_some(End::Stopped));
+            let sender = Sender { store, seq: 0, interval: Duration::ZERO };
+            Entry { sender, received: time(""), record: Some(Record::Coverage(stretch)) }
+        };
+        let mut known = NodeEvents::default();
+        for (name, hour) in events.split(' ').filter_map(|text| text.split_once(':')) {
+            let op = if name.starts_with('+') { Op::Created } else { Op::Deleted };
+            known.0.entry(name[1..].into()).or_default().push(NodeEvent { cluster: "c".into(), op, time: time(hour) });
+        }
+        let entries = (0..).zip(nodes.split(' ')).map(entry).collect();
+        let all = Nodes::new(entries, &BTreeMap::new(), time(""), Retention::default()).services(&known);
+        let hours = |time: Option<Time>| time.map(|time| (time.0 / HOUR).to_string()).unwrap_or_default();
+        all.into_iter().map(|(joined, left)| format!("{}-{}", hours(joined), hours(left))).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_node_is_excused_only_on_evidence_and_while_another_answers() {
+        for (nodes, events, expected) in [
+            ("a:1-20 b:11-", "+b:10 -a:21", "-21 10-"),
+            ("a:1-20 b:11-", "", "- -"),
+            // It came back, or went on serving.
+            ("a:1-20 b:11-", "-a:21 +a:22", "- -"),
+            ("a:1-20 b:11-", "-a:12", "- -"),
+            ("a:1- b:11-", "-a:98", "- -"),
+            // Nothing recorded between the two, or after both.
+            ("a:1-20 b:30-", "-a:20 +b:30", "-30 30-"),
+            ("a:1-20 b:1-20", "+a:1 +b:1 -a:20 -b:20", "- -"),
+        ] {
+            assert_eq!(services(nodes, events), expected, "{nodes} {events}");
+        }
     }
 }
