@@ -44,10 +44,16 @@ fn print_sizes(server: &ClickHouse) -> Result<()> {
 }
 
 /// The command's seconds on each database, which take turns. `found` counts what an answer has.
-fn time(server: &ClickHouse, question: &str, rounds: usize, found: fn(&str) -> Result<usize>) -> Result<()> {
+fn time(
+    server: &ClickHouse,
+    databases: [&str; 2],
+    question: &str,
+    rounds: usize,
+    found: fn(&str) -> Result<usize>,
+) -> Result<()> {
     let (mut times, mut counts) = ([vec![], vec![]], [0; 2]);
     for _ in 0..rounds {
-        for (index, database) in DATABASES.iter().enumerate() {
+        for (index, database) in databases.iter().enumerate() {
             let mut command = whodid(&format!("{question} -o json --clickhouse {}", server.url(database)))?;
             let start = Instant::now();
             let answer = output(&mut command)?;
@@ -81,22 +87,32 @@ fn print_times(server: &ClickHouse, rounds: usize) -> Result<()> {
         );
         server.sql(&sql).map(|object| object.trim().to_owned())
     };
-    for condition in [
+    let conditions = [
         "resource = 'secrets' AND action = 'updated'",
         "resource = 'configmaps' AND action = 'updated'",
         "resource = 'deployments' AND verb = 'patch'",
         "resource = 'pods' AND action = 'created'",
         "resource = 'pods' AND action = 'deleted'",
-    ] {
-        time(server, &format!("{} {cluster}", latest(condition)?), rounds, |answer| length(answer, "records"))?;
-    }
+    ];
+    let history = |databases, condition| {
+        time(server, databases, &format!("{} {cluster}", latest(condition)?), rounds, |answer| {
+            length(answer, "records")
+        })
+    };
+    conditions.iter().try_for_each(|condition| history(DATABASES, condition))?;
     let since = server.sql("SELECT formatDateTime(max(time) - INTERVAL 10 MINUTE, '%FT%TZ') FROM small.records")?;
     let (since, rounds) = (since.trim(), rounds.min(3));
-    time(server, &format!("changes -n team-7 {cluster} --since {since}"), rounds, |answer| length(answer, "changes"))?;
-    time(server, &format!("log {cluster} --since {since}"), rounds, |answer| Ok(answer.lines().count()))?;
-    time(server, &format!("top --by resource,verb {cluster}"), rounds, |answer| length(answer, "rows"))?;
-    time(server, "log --user person-7@corp.example --verb patch", rounds, |answer| Ok(answer.lines().count()))?;
-    time(server, "top --by cluster", rounds, |answer| length(answer, "rows"))
+    time(server, DATABASES, &format!("changes -n team-7 {cluster} --since {since}"), rounds, |answer| {
+        length(answer, "changes")
+    })?;
+    time(server, DATABASES, &format!("log {cluster} --since {since}"), rounds, |answer| Ok(answer.lines().count()))?;
+    time(server, DATABASES, &format!("top --by resource,verb {cluster}"), rounds, |answer| length(answer, "rows"))?;
+    time(server, DATABASES, "log --user person-7@corp.example --verb patch", rounds, |answer| {
+        Ok(answer.lines().count())
+    })?;
+    time(server, DATABASES, "top --by cluster", rounds, |answer| length(answer, "rows"))?;
+    println!("The same on the small database and on one cluster's year");
+    conditions.iter().try_for_each(|condition| history(["small", "year"], condition))
 }
 
 impl Args {
@@ -111,6 +127,9 @@ impl Args {
                 .zip([of_each / 10, of_each])
                 .try_for_each(|(name, count)| fleet::copy(&server, name, count))?;
             server.sql("CREATE DATABASE filled")?;
+        }
+        if server.sql("EXISTS DATABASE year")?.trim() == "0" {
+            fleet::year(&server, "cluster-42")?;
         }
         fleet::await_merges(&server)?;
         print_sizes(&server)?;

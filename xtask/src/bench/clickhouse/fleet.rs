@@ -30,6 +30,8 @@ pub const CLUSTERS: usize = 100;
 const NODES: u64 = 3;
 /// So many of each cluster's records go into one insert. All clusters are in each, as when they send at once.
 const SLICE: usize = 5000;
+/// A year of these is eleven million.
+const RECORDS_A_DAY: usize = 30_000;
 
 fn origin(node: u64) -> Origin {
     Origin { node: format!("control-plane-{node}").into(), ..Generator::origin() }
@@ -86,10 +88,41 @@ pub fn seed(server: &ClickHouse, count: usize) -> Result<()> {
     exporter(server, "seed", folder.path())?.catch_up()
 }
 
+fn create(server: &ClickHouse, database: &str) -> Result<()> {
+    let options = Options { database: database.parse()?, ttl_days: DEFAULT_TTL_DAYS, on_cluster: None };
+    options.statements().iter().try_for_each(|statement| server.sql(statement).map(drop))
+}
+
+/// Makes the database `year`, in which `cluster` has its latest records again on each of 365 days, under other names and uids.
+pub fn year(server: &ClickHouse, cluster: &str) -> Result<()> {
+    create(server, "year")?;
+    for table in ["resources", "coverage"] {
+        server.sql(&format!("INSERT INTO year.{table} SELECT * FROM small.{table} WHERE cluster = '{cluster}'"))?;
+    }
+    let day =
+        format!("SELECT * FROM small.records WHERE cluster = '{cluster}' ORDER BY seq DESC LIMIT {RECORDS_A_DAY}");
+    let name = |name: &str| format!("if(number = 0, {name}, concat({name}, toString(number)))");
+    let uids = |column| {
+        format!(
+            "arrayMap(uid -> if(number = 0, uid, reinterpretAsUUID(sipHash128(uid, number))), day.{column}) AS {column}"
+        )
+    };
+    let changed = [
+        "day.time - toIntervalDay(number) AS time".into(),
+        format!("{} AS name", name("day.name")),
+        format!("arrayMap(own -> {}, day.`effects.name`) AS `effects.name`", name("own")),
+        uids("`effects.uid`"),
+        uids("owner_uids"),
+    ];
+    let select = format!("SELECT day.* REPLACE ({}) FROM ({day}) AS day", changed.join(", "));
+    let insert =
+        |first| server.sql(&format!("INSERT INTO year.records {select}, numbers({first}, 5) AS each")).map(drop);
+    (0..365).step_by(5).try_for_each(insert)
+}
+
 /// Makes a database in which each cluster has the latest `count` records of the seed.
 pub fn copy(server: &ClickHouse, database: &str, count: usize) -> Result<()> {
-    let options = Options { database: database.parse()?, ttl_days: DEFAULT_TTL_DAYS, on_cluster: None };
-    options.statements().iter().try_for_each(|statement| server.sql(statement).map(drop))?;
+    create(server, database)?;
     let name = "concat('cluster-', toString(number))";
     let copy = |table: &str, changed: &str, condition: &str| {
         let original = format!("(SELECT * FROM seed.{table} FINAL WHERE {condition}) AS original");
