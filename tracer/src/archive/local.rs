@@ -9,7 +9,8 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, extent::merge_gaps, sieve::Sieve, tally::Tally,
+    Archive, Cursor, Extent, Filter, Grouping, LOOKED_AT_FOR_HINTS, Name, Order, Page, Row, extent::merge_gaps,
+    sieve::Sieve, tally::Tally,
 };
 use crate::{
     k8s::resources::Resource,
@@ -20,8 +21,6 @@ use crate::{
 /// How many records are read at a time, and how many of them one page may look at.
 const CHUNK: u32 = 256;
 const LOOKED_AT: usize = 50_000;
-/// The same for [`Order::Newest`].
-const LOOKED_AT_FOR_HINTS: usize = 10_000;
 /// The most that one page may hold: records by their weight, or rows.
 const PAGE_WEIGHT: usize = 4 << 20;
 const PAGE_ROWS: usize = 2_000;

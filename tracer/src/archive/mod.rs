@@ -37,6 +37,9 @@ pub use self::{
 };
 use crate::{k8s::resources::Resource, record::Record};
 
+/// How many records [`Order::Newest`] looks at.
+const LOOKED_AT_FOR_HINTS: usize = 10_000;
+
 /// Where to go on in a longer result. Only the archive that gave it knows what it means.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Cursor {

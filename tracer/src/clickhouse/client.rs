@@ -2,7 +2,6 @@
 
 use std::{
     io::{BufReader, Read, Seek, Write},
-    sync::Arc,
     time::Duration,
 };
 
@@ -40,15 +39,13 @@ const INSERT_SETTINGS: [(&str, &str); 3] =
 
 type Connections = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
-/// Clones share their connections.
-#[derive(Clone)]
 pub struct Client {
     pub endpoint: Endpoint,
     /// How long one statement may take.
     pub timeout: Duration,
     /// Made anew after a failure, which also picks up a renewed CA.
     connections: Option<Connections>,
-    runtime: Arc<Runtime>,
+    runtime: Runtime,
 }
 
 struct Call {
@@ -110,7 +107,7 @@ impl Client {
             endpoint: endpoint.clone(),
             timeout,
             connections: Some(connect(endpoint)?),
-            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?.into(),
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         })
     }
 

@@ -35,6 +35,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn stretch(&self) -> Option<&Stretch> {
+        if let Some(Record::Coverage(stretch)) = &self.record { Some(stretch) } else { None }
+    }
+
     pub fn read(row: &mut Rows) -> Result<Self> {
         let (store, seq, interval) = (row.int64()?, row.int64()?, Duration::from_millis(row.int64()?.unsigned_abs()));
         let (received, record) = (row.time()?, serde_json::from_slice(&row.bytes()?).ok());

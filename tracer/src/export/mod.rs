@@ -3,6 +3,7 @@
 mod backlog;
 pub mod clickhouse;
 pub mod otlp;
+mod retry;
 pub mod stdout;
 
 pub use self::backlog::Backlog;

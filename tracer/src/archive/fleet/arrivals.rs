@@ -41,7 +41,7 @@ struct Mark {
 fn marks_of(entries: &[Entry]) -> HashMap<i64, Mark> {
     let mut marks = HashMap::<i64, Mark>::new();
     for entry in entries {
-        if let Some(Record::Coverage(stretch)) = &entry.record {
+        if let Some(stretch) = entry.stretch() {
             let first = || Mark { seq: 0, vouched: stretch.to, origin: stretch.origin.clone() };
             let mark = marks.entry(entry.sender.store).or_insert_with(first);
             (mark.seq, mark.vouched) = (mark.seq.max(entry.sender.seq), mark.vouched.max(stretch.to));
@@ -58,9 +58,7 @@ impl Marks {
     /// The gap before a new store of a node that had another. Neither store knows of it.
     fn gap_before(&self, store: i64, entries: &[Entry]) -> Option<Record> {
         let own = entries.iter().filter(|entry| entry.sender.store == store && !self.seqs.contains_key(&store));
-        let stretches =
-            own.filter_map(|entry| if let Some(Record::Coverage(own)) = &entry.record { Some(own) } else { None });
-        let first = stretches.min_by_key(|stretch| stretch.from)?;
+        let first = own.filter_map(Entry::stretch).min_by_key(|stretch| stretch.from)?;
         let Origin { cluster, node, .. } = &first.origin;
         let earlier = self.seqs.values().filter(|mark| (&mark.origin.cluster, &mark.origin.node) == (cluster, node));
         let from = earlier.map(|mark| mark.vouched).max().filter(|vouched| *vouched < first.from)?;

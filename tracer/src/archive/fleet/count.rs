@@ -101,11 +101,8 @@ impl Count {
             keys.join(", ")
         );
         let rows = client.select(&sql, &conditions.parameters)?;
-        let Filter { verbs, types, namespaces, names, statuses, actions, without_routine, .. } = filter.clone();
-        let of_deeds =
-            Filter { verbs, types, namespaces, names, statuses, actions, without_routine, ..Filter::default() };
         let by = grouping.by.iter().copied().filter(|by| caller_column(*by).is_none()).collect();
-        Ok(Self { rows, deeds: Deeds::new(of_deeds, by), decoder: Decoder::default(), unreadable: 0 })
+        Ok(Self { rows, deeds: Deeds::new(filter, by), decoder: Decoder::default(), unreadable: 0 })
     }
 
     /// Adds what the database's next group amounts to. It is `false` at the end.

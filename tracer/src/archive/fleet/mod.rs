@@ -23,7 +23,7 @@ use self::{
     nodes::{NodeEvents, Nodes, Retention},
     scan::Scan,
 };
-use super::{Archive, Cursor, Extent, Filter, Grouping, Name, Order, Page, Row, Tally, Type};
+use super::{Archive, Cursor, Extent, Filter, Grouping, LOOKED_AT_FOR_HINTS, Name, Order, Page, Row, Tally, Type};
 use crate::{
     clickhouse::{
         Client, Parameters, Rows,
@@ -37,8 +37,6 @@ use crate::{
 /// The most that one page may hold: records by their weight, or rows. Tests reach them with few records.
 const PAGE_WEIGHT: usize = if cfg!(test) { 200 << 10 } else { 4 << 20 };
 const PAGE_ROWS: usize = if cfg!(test) { 100 } else { 20_000 };
-/// [`Order::Newest`] looks at this many records.
-const LOOKED_AT_FOR_HINTS: usize = 10_000;
 const MOST_USERS: usize = 10_000;
 /// The server takes 128 KiB in one parameter.
 const NAMES_AT_ONCE: usize = 400;

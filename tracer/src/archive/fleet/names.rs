@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 
+use super::nodes::SILENCE;
 use crate::{
     clickhouse::{Client, Parameters, Rows},
     record::Time,
@@ -11,8 +12,6 @@ use crate::{
 
 /// A cluster's captures all get their new name within this time.
 const ROLLOUT: Duration = Duration::from_secs(3600);
-/// A name that has been vouched under this lately is still in use.
-const IN_USE: Duration = Duration::from_secs(15);
 
 /// What the coverage records under one name say.
 pub struct Recorded {
@@ -58,7 +57,7 @@ pub fn survey(client: &mut Client) -> Result<(Clusters, Option<Time>)> {
         "SELECT cluster, groupUniqArrayIf(authority, authority != ''), max(position(record, '\"end-of-log\"') > 0),
              groupUniqArray(store), min(since), max(until), max(is_open AND received > now64(6) - {})
          FROM coverage FINAL WHERE kind = 'coverage' GROUP BY cluster",
-        IN_USE.as_secs()
+        SILENCE.as_secs()
     );
     let names = client.select(&sql, &Parameters::default())?.all(|row| {
         Ok(Recorded {

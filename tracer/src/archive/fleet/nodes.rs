@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A capture that has sent nothing for this long, and for so many of its intervals, no longer counts as going on.
-const SILENCE: Duration = Duration::from_secs(15);
+pub const SILENCE: Duration = Duration::from_secs(15);
 const SILENT_INTERVALS: u32 = 5;
 const SILENT: &str = "nothing has reached ClickHouse from it, so its capture was stopped or cut off";
 
@@ -76,15 +76,14 @@ pub struct Nodes {
 }
 
 pub fn is_going_on(entry: &Entry, now: Time) -> bool {
-    let is_open = matches!(&entry.record, Some(Record::Coverage(stretch)) if stretch.end.is_none());
+    let is_open = entry.stretch().is_some_and(|stretch| stretch.end.is_none());
     is_open && now.since(entry.received) <= SILENCE.max(entry.sender.interval.saturating_mul(SILENT_INTERVALS))
 }
 
 /// How long a question waits for the captures that go on. It does not if one of them sends too seldom for that.
 pub fn patience(entries: &[Entry], now: Time) -> Duration {
     let sending = || entries.iter().filter(|entry| is_going_on(entry, now));
-    let is_webhook =
-        |entry: &Entry| matches!(&entry.record, Some(Record::Coverage(own)) if own.origin.source == Source::Webhook);
+    let is_webhook = |entry: &Entry| entry.stretch().is_some_and(|own| own.origin.source == Source::Webhook);
     match sending().all(|entry| entry.sender.interval <= PATIENCE) {
         true if sending().any(is_webhook) => PATIENCE + CANARY_PERIOD,
         true => PATIENCE,

@@ -67,8 +67,11 @@ impl Deed {
 }
 
 impl Deeds {
-    /// Neither `filter` nor `by` goes by callers or by time.
-    pub fn new(filter: Filter, by: Vec<By>) -> Self {
+    /// It takes from `filter` what a shape can show. `by` does not go by callers.
+    pub fn new(filter: &Filter, by: Vec<By>) -> Self {
+        let Filter { verbs, types, namespaces, names, statuses, actions, without_routine, .. } = filter.clone();
+        let filter =
+            Filter { verbs, types, namespaces, names, statuses, actions, without_routine, ..Filter::default() };
         let grouping = Grouping::untimed(by);
         Self { filter, grouping, shapes: Numbered::default(), judged: vec![], keys: Numbered::default() }
     }

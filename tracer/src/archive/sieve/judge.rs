@@ -74,12 +74,11 @@ impl<'a> Judge<'a> {
         // The pattern names every field, so that no new one is missed.
         #[rustfmt::skip]
         let Filter {
-            users, excluded_users, humans, user_agents, source_ips, clusters, verbs, types, namespaces, names, statuses,
-            actions, without_routine, since: _, until: _, fields: _, families: _, lacking_changes: _,
+            users, excluded_users, humans, user_agents, source_ips, clusters,
+            verbs: _, types: _, namespaces: _, names: _, statuses: _, actions: _, without_routine: _,
+            since: _, until: _, fields: _, families: _, lacking_changes: _,
         } = filter.clone();
         let of = |column| by.iter().copied().filter(|by| column_of(*by) == column).collect();
-        let of_deeds =
-            Filter { verbs, types, namespaces, names, statuses, actions, without_routine, ..Filter::default() };
         let identities =
             Parts::new(Filter { users, excluded_users, humans, ..Filter::default() }, of(Column::Identity));
         let senders = Parts::new(Filter { user_agents, source_ips, clusters, ..Filter::default() }, of(Column::Sender));
@@ -87,7 +86,7 @@ impl<'a> Judge<'a> {
             filter,
             by,
             callers: Callers::new(identities, senders),
-            deeds: Deeds::new(of_deeds, of(Column::Shape)),
+            deeds: Deeds::new(filter, of(Column::Shape)),
             namespaces: Numbered::default(),
             names: Numbered::default(),
         }

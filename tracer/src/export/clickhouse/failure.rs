@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{clickhouse::Refusal, record::Time, render::words::escape};
+use crate::{
+    clickhouse::Refusal,
+    export::retry::{FIRST_PAUSE, jittered, next_pause},
+    render::words::escape,
+};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A failure that goes on is logged again after this long.
 const REMIND_EVERY: Duration = Duration::from_secs(900);
 
@@ -23,7 +25,7 @@ impl Failure {
     pub fn after(earlier: Option<Self>, error: &anyhow::Error) -> Self {
         let code = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.code);
         let cause = code.map_or_else(|| format!("{error:#}"), |code| code.to_string());
-        let pause = earlier.as_ref().map_or(FIRST_PAUSE, |earlier| (earlier.pause * 2).min(LONGEST_PAUSE));
+        let pause = earlier.as_ref().map_or(FIRST_PAUSE, |earlier| next_pause(earlier.pause));
         let known = earlier.filter(|earlier| earlier.cause == cause && earlier.logged.elapsed() < REMIND_EVERY);
         if known.is_none() {
             let message = format!("{error:#}");
@@ -32,8 +34,7 @@ impl Failure {
         Self { cause, logged: known.map_or_else(Instant::now, |known| known.logged), pause }
     }
 
-    /// The jitter keeps a fleet from coming back at one instant.
     pub fn pause(&self) -> Duration {
-        self.pause.mul_f64(0.5 + (Time::now().0 % 1000) as f64 / 2000.0)
+        jittered(self.pause)
     }
 }

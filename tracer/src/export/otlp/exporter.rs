@@ -14,13 +14,12 @@ use super::{
     transport::{Receipt, Transport},
 };
 use crate::{
+    export::retry::{FIRST_PAUSE, jittered, next_pause},
     metrics::Metrics,
-    record::{Gap, GapCause, Record, Time},
+    record::{Gap, GapCause, Record},
     store::{Feed, Portion},
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A collector may ask for more, up to this.
 const LONGEST_ASKED: Duration = Duration::from_secs(300);
 /// By [`Record::weight`], which is more than a record takes on the wire.
@@ -162,10 +161,8 @@ impl Exporter {
             match self.transport.send(&message) {
                 Receipt::TryLater { cause, after } => {
                     self.warn(&format!("{cause}; trying again"));
-                    // The jitter keeps a fleet from coming back at one instant.
-                    let jittered = pause.mul_f64(0.5 + (Time::now().0 % 1000) as f64 / 2000.0);
-                    thread::sleep(after.map_or(jittered, |asked| asked.clamp(FIRST_PAUSE, LONGEST_ASKED)));
-                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    thread::sleep(after.map_or(jittered(pause), |asked| asked.clamp(FIRST_PAUSE, LONGEST_ASKED)));
+                    pause = next_pause(pause);
                 }
                 outcome => return outcome,
             }
